@@ -1,0 +1,110 @@
+//! The handle to one namespace.
+
+use std::{fmt, sync::Arc};
+
+use crate::{
+    CacheBuilder, EntryReport, Error, ErrorKind, LedgerStats, MethodUsage, Scope, Stats,
+    engine::Running, policy::Target,
+};
+
+/// One namespace of cached results: the services whose writes and reads concern each other.
+///
+/// Cloning is cheap. The cache's thread and connections end when the last handle and the last
+/// layer are dropped.
+#[derive(Clone)]
+pub struct Cache(pub(crate) Arc<Running>);
+
+impl Cache {
+    /// Starts building a cache. Processes that give the same name and store share entries, so
+    /// everything in one namespace must serve the same data: each shard needs its own.
+    pub fn builder(namespace: impl Into<String>) -> CacheBuilder {
+        CacheBuilder::new(namespace.into())
+    }
+
+    /// Invalidates a scope, in constant time. Call it after the change is committed.
+    ///
+    /// # Errors
+    /// Under [`Strict`](crate::Freshness::Strict), [`ErrorKind::InvalidationPending`] if the
+    /// store is unreachable. The cache goes on trying.
+    pub async fn invalidate(&self, scope: Scope) -> Result<(), Error> {
+        self.invalidate_all([scope]).await
+    }
+
+    /// [Invalidates](Self::invalidate) several scopes, with one wait for all of them.
+    pub async fn invalidate_all(
+        &self,
+        scopes: impl IntoIterator<Item = Scope>,
+    ) -> Result<(), Error> {
+        let scopes: Vec<_> = scopes.into_iter().collect();
+        // The roster says which methods' memory to free.
+        if scopes
+            .iter()
+            .any(|scope| matches!(scope.target(), Target::Namespace | Target::Service(_)))
+        {
+            let _ = self.0.refresh_roster().await;
+        }
+        self.0.invalidate(&scopes).await
+    }
+
+    /// Turns a method's caching on or off in every process, and invalidates the method. Writes
+    /// go on invalidating while it is off.
+    pub async fn switch(&self, service: &str, method: &str, on: bool) -> Result<(), Error> {
+        self.0.switch(service, method, on).await
+    }
+
+    /// Waits until results can be stored. A namespace that is new to Redis, or that Redis has
+    /// lost, stores nothing for about three seconds. Calls work meanwhile.
+    pub async fn ready(&self) {
+        self.0.ready().await;
+    }
+
+    /// This process's counts of hits, misses and bypasses, with their reasons.
+    pub fn stats(&self) -> Stats {
+        self.0.stats()
+    }
+
+    /// The namespace's readers, holds and remembered changes.
+    pub async fn ledger_stats(&self) -> Result<LedgerStats, Error> {
+        self.0.ledger.stats().await
+    }
+
+    /// How much each method has stored. It reads every method's whole index, in small steps.
+    pub async fn usage(&self) -> Result<Vec<MethodUsage>, Error> {
+        self.0.usage().await
+    }
+
+    /// Describes the entry of a method whose key is this MD5, if there is one.
+    pub async fn inspect(
+        &self,
+        service: &str,
+        method: &str,
+        md5: [u8; 16],
+    ) -> Result<Option<EntryReport>, Error> {
+        self.0.inspect(service, method, &md5).await
+    }
+
+    /// Prepares for the process's exit: deregisters, so that no write waits for it, records its
+    /// pending invalidations, and frees the entries of the methods that it has just invalidated.
+    ///
+    /// Calls still work afterwards, but each hit asks the ledger.
+    ///
+    /// # Errors
+    /// [`ErrorKind::InvalidationPending`] if invalidations remain that an exit would lose.
+    pub async fn shutdown(&self) -> Result<(), Error> {
+        self.0.stop_reading().await;
+        let flushed = self.0.flush_backlog().await;
+        flushed.map_err(|error| {
+            error.causing(ErrorKind::InvalidationPending, "invalidations are still pending")
+        })?;
+        self.0.sweep_now().await;
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Cache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cache")
+            .field("namespace", &self.0.settings.namespace)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,229 @@
+//! Finds a call's entry in either tier, and decides whether it is fresh.
+
+use std::{
+    any::TypeId,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use pilota::thrift::{TMessageIdentifier, TMessageType, binary::TBinaryProtocol};
+use smallvec::SmallVec;
+
+use super::{
+    binding::{Binding, ReadRoute},
+    context::{Context, Source},
+    upstream::Payload,
+};
+use crate::{
+    Reason,
+    clock::{LedgerTime, Moment},
+    engine::{
+        Engine,
+        freshness::Verdict,
+        local::{LocalKey, Provenance},
+    },
+    key::{EntryId, KeyBytes, ScopeId, Scopes},
+    policy::Read,
+    stats::Counters,
+    store::{Entry, Slot, Stamp, Unreadable},
+    wire::{self, Protocol},
+};
+
+/// A read that the local tier did not answer at once.
+#[derive(Clone)]
+pub(super) struct Lookup {
+    pub binding: Arc<Binding>,
+    pub route: usize,
+    pub key: KeyBytes,
+    /// Made on first use, so that no local hit computes a digest.
+    pub id: OnceLock<EntryId>,
+    /// The key under which the client has just missed.
+    pub client_key: Option<EntryId>,
+    /// The canonical arguments, if tags need them.
+    pub args: SmallVec<[u8; 32]>,
+    pub protocol: Protocol,
+    pub refresh: bool,
+    pub verify: bool,
+    pub context: Context,
+}
+
+/// An entry that no write has invalidated. It may have expired.
+pub(super) struct Found<V> {
+    pub value: V,
+    pub from: Provenance,
+    pub source: Source,
+}
+
+impl<V> Found<V> {
+    /// Whether it is less than `grace` past its TTL.
+    pub fn lasts(&self, grace: Duration) -> bool {
+        Moment::now() < self.from.expires + grace
+    }
+}
+
+impl Lookup {
+    pub fn engine(&self) -> &Arc<Engine> {
+        &self.binding.engine
+    }
+
+    pub fn route(&self) -> &ReadRoute {
+        &self.binding.reads[self.route]
+    }
+
+    pub fn read(&self) -> &Read {
+        &self.route().read
+    }
+
+    pub fn counters(&self) -> &Counters {
+        &self.route().counters
+    }
+
+    pub fn id(&self) -> &EntryId {
+        self.id.get_or_init(|| EntryId::of(&self.key))
+    }
+
+    pub fn local_key<V: 'static>(&self) -> LocalKey<'_> {
+        LocalKey { cache: self.engine().id, kind: TypeId::of::<V>(), bytes: &self.key.bytes }
+    }
+
+    /// The scopes that every entry under this key has, which are therefore not stored.
+    pub fn implied_scopes(&self) -> [ScopeId; 4] {
+        let read = self.read();
+        [ScopeId::NAMESPACE, read.service_scope, read.method_scope, ScopeId::key(&self.id().digest)]
+    }
+
+    pub fn scopes_with(&self, listed: &[ScopeId]) -> Scopes {
+        let mut scopes = Scopes::from_slice(&self.implied_scopes());
+        scopes.extend_from_slice(listed);
+        scopes
+    }
+
+    /// Applies the rule, by the mirror if it can tell and by the ledger if not. Returns the
+    /// clock at which the result is known to be fresh.
+    pub async fn vouch(
+        &self,
+        stamp: Stamp,
+        scopes: &[ScopeId],
+    ) -> Result<(u64, LedgerTime), Reason> {
+        let (engine, now) = (self.engine(), Moment::now());
+        match engine.reader.judge(now, stamp, scopes) {
+            Verdict::Fresh(clock, time) if self.binding.uses_mirror() => Ok((clock, time)),
+            Verdict::Stale => Err(Reason::Invalidated),
+            _ => {
+                let standing = engine.ledger.probe(scopes).await?;
+                let confirmed =
+                    (standing.head.stamp.clock, LedgerTime::observed(now, standing.head.now_ms));
+                standing.confirms(stamp).then_some(confirmed).ok_or(Reason::Invalidated)
+            }
+        }
+    }
+
+    /// The local tier's copy if it can be served as it is, or else the store's. With
+    /// `skip_store`, or with nothing in the store, an expired local copy is returned.
+    pub async fn find<V: Payload>(&self, skip_store: bool) -> Result<Found<V>, Reason> {
+        let local = self.find_local().await;
+        match &local {
+            Ok(found) if found.lasts(self.read().rule.stale_while_revalidate) => return local,
+            Err(Reason::StoreUnavailable) => return local,
+            _ if skip_store => return local,
+            _ => {}
+        }
+        match self.find_stored().await {
+            Err(Reason::Absent) => local,
+            Err(_) if local.is_ok() => local,
+            stored => stored,
+        }
+    }
+
+    async fn find_local<V: Payload>(&self) -> Result<Found<V>, Reason> {
+        let local = &self.engine().settings.local;
+        let kept = local.get(self.local_key::<V>()).ok_or(Reason::Absent)?;
+        let mut from = kept.provenance();
+        let vouched = match Moment::now() < from.expires + self.read().grace() {
+            true => self.vouch(from.stamp, &from.scopes).await,
+            false => Err(Reason::Expired),
+        };
+        if matches!(vouched, Err(Reason::Invalidated | Reason::Expired)) {
+            local.remove(self.local_key::<V>());
+        }
+        (from.stamp.clock, _) = vouched?;
+        kept.confirmed_at(from.stamp.clock);
+        let value = kept.value.downcast_ref::<V>().ok_or(Reason::Absent)?.clone();
+        Ok(Found { value, from, source: Source::Local })
+    }
+
+    pub async fn find_stored<V: Payload>(&self) -> Result<Found<V>, Reason> {
+        self.accept(self.engine().entries.get(&self.id().digest).await?).await
+    }
+
+    /// Checks and decodes what the store held, and keeps it in the local tier.
+    pub async fn accept<V: Payload>(&self, slot: Slot) -> Result<Found<V>, Reason> {
+        let entry = match slot {
+            Slot::Empty => return Err(Reason::Absent),
+            Slot::Foreign => return Err(Reason::Damaged),
+            Slot::Bytes(bytes) => Entry::decode(bytes).map_err(|fault| match fault {
+                Unreadable::Damaged => Reason::Damaged,
+                Unreadable::UnknownFormat => Reason::UnknownFormat,
+            })?,
+        };
+        if entry.guard != self.id().guard {
+            return Err(Reason::Collision);
+        }
+        self.route().unfilled.filled();
+        let scopes = self.scopes_with(&entry.scopes);
+        let (clock, time) = self.vouch(entry.stamp, &scopes).await?;
+        let expires = time.to_moment(entry.stored_ms + entry.ttl_ms);
+        let stamp = Stamp { clock, ..entry.stamp };
+        let from = self.provenance(stamp, scopes, expires, Duration::from_millis(entry.ttl_ms));
+        let value = self.decode::<V>(entry.result.clone())?;
+        self.keep(&from, &entry.result, || Ok(value.clone()));
+        Ok(Found { value, from, source: Source::Store })
+    }
+
+    pub fn provenance(
+        &self,
+        stamp: Stamp,
+        scopes: Scopes,
+        expires: Moment,
+        ttl: Duration,
+    ) -> Provenance {
+        // An entry that jitter or a predicate cut short must not be due as soon as it is stored.
+        let ahead = self.read().rule.refresh_ahead;
+        let refresh_at = if ahead.is_zero() { expires } else { expires - ahead.min(ttl / 8 * 7) };
+        Provenance { stamp, scopes, refresh_at, expires }
+    }
+
+    /// Puts a result into the local tier. An invalidation may have arrived since it was
+    /// checked, which is harmless: every hit applies the rule again.
+    pub fn keep<V: Payload>(
+        &self,
+        from: &Provenance,
+        encoded: &[u8],
+        value: impl FnOnce() -> Result<V, Reason>,
+    ) {
+        let local = &self.engine().settings.local;
+        if !local.is_on() || self.read().rule.shadow {
+            return;
+        }
+        let decoded = if TypeId::of::<V>() == TypeId::of::<Bytes>() {
+            Ok(0)
+        } else {
+            wire::footprint(encoded)
+        };
+        if let (Ok(decoded), Ok(value)) = (decoded, value()) {
+            // Decoded strings keep the entry's whole buffer alive, header and all.
+            let buffer = encoded.len() + 96 + 8 * from.scopes.len();
+            local.insert(self.local_key::<V>(), from.clone(), value, buffer + decoded);
+        }
+    }
+
+    pub fn decode<V: Payload>(&self, mut result: Bytes) -> Result<V, Reason> {
+        let reply = TMessageIdentifier::new(self.read().method.clone(), TMessageType::Reply, 0);
+        // The checksum rules out damage, but pilota also panics on a value of another IDL's type.
+        let decode =
+            AssertUnwindSafe(|| V::decode(&mut TBinaryProtocol::new(&mut result, true), &reply));
+        catch_unwind(decode).ok().and_then(Result::ok).ok_or(Reason::Damaged)
+    }
+}

@@ -1,0 +1,22 @@
+//! One call's way through the engine.
+
+mod binding;
+mod context;
+mod fill;
+mod flight;
+mod lookup;
+mod plan;
+mod read;
+mod trace;
+mod unfilled;
+mod upstream;
+mod verify;
+mod write;
+
+pub use self::context::{Control, Report, Source, in_current_call};
+pub(crate) use self::{
+    binding::{Binding, Duty},
+    context::acknowledge_control,
+    plan::{Failure, Inbound, Plan},
+    upstream::{CONTROL_HEADER, Detached, Hints, Payload, Upstream},
+};

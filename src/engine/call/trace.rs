@@ -1,0 +1,79 @@
+//! What a handler's result was built from: the cached methods that it called.
+
+use parking_lot::Mutex;
+
+use crate::{
+    Reason, clock::Moment, engine::local::Provenance, key::Scopes, policy::Tags, store::Stamp,
+};
+
+pub(super) struct Trace {
+    namespace: String,
+    state: Mutex<State>,
+}
+
+struct State {
+    inherited: Result<Inherited, Reason>,
+    /// Calls that have not returned an admitted result. One that failed or was abandoned stays
+    /// here, since the handler may have put something else in its place.
+    open: usize,
+}
+
+pub(super) struct Inherited {
+    /// The earliest place at which the handler's own data or any inner result was known fresh.
+    pub stamp: Stamp,
+    pub scopes: Scopes,
+    pub expires: Option<Moment>,
+}
+
+impl Trace {
+    pub fn new(namespace: &str, stamp: Stamp) -> Self {
+        let inherited = Ok(Inherited { stamp, scopes: Scopes::new(), expires: None });
+        Self { namespace: namespace.to_owned(), state: Mutex::new(State { inherited, open: 0 }) }
+    }
+
+    /// An inner call has begun.
+    pub fn open(&self, namespace: &str) {
+        self.state.lock().open += 1;
+        if namespace != self.namespace {
+            self.spoil(Reason::DependencyForeign);
+        }
+    }
+
+    /// An inner call has returned an admitted result.
+    pub fn close(&self, from: &Provenance) {
+        let mut state = self.state.lock();
+        state.open = state.open.saturating_sub(1);
+        let Ok(inherited) = &mut state.inherited else { return };
+        if from.stamp.epoch != inherited.stamp.epoch {
+            state.inherited = Err(Reason::DependencyUnadmitted);
+            return;
+        }
+        inherited.stamp.clock = inherited.stamp.clock.min(from.stamp.clock);
+        inherited.expires =
+            Some(inherited.expires.map_or(from.expires, |other| other.min(from.expires)));
+        inherited.scopes.extend_from_slice(&from.scopes);
+        if let Err(limit) = Tags::settle(&mut inherited.scopes) {
+            state.inherited = Err(limit.into());
+        }
+    }
+
+    pub fn spoil(&self, reason: Reason) {
+        let mut state = self.state.lock();
+        if state.inherited.is_ok() {
+            state.inherited = Err(reason);
+        }
+    }
+
+    /// Ends the trace. A task that the handler left running cannot change its result.
+    pub fn finish(&self) -> Result<Inherited, Reason> {
+        let mut state = self.state.lock();
+        let inherited = std::mem::replace(&mut state.inherited, Err(Reason::DependencyUnadmitted))?;
+        if state.open > 0 {
+            return Err(Reason::DependencyUnadmitted);
+        }
+        if inherited.expires.is_some_and(|expires| expires <= Moment::now()) {
+            return Err(Reason::DependencyExpired);
+        }
+        Ok(inherited)
+    }
+}

@@ -1,0 +1,194 @@
+//! Runs a write, and invalidates what it changed.
+
+use std::sync::Arc;
+
+use bytes::BytesMut;
+
+use super::{
+    binding::{Binding, WriteRoute},
+    plan::Failure,
+    upstream::{Hints, Payload, Upstream},
+};
+use crate::{
+    Error, ErrorKind, Freshness,
+    engine::{Engine, freshness::Certainty},
+    key::{ScopeId, Scopes},
+    stats::Event,
+    store::Receipt,
+    wire::{self, Outcome, Protocol, Value},
+};
+
+pub(super) struct WriteJob {
+    binding: Arc<Binding>,
+    route: usize,
+    protocol: Protocol,
+    declared: Scopes,
+    /// The canonical arguments, if tags that name the result need them.
+    args: Vec<u8>,
+}
+
+/// What a write's result says of the data.
+enum Effect {
+    /// With the scopes that only the result names.
+    Committed(Scopes),
+    Unwritten,
+    /// The commit may still be on its way.
+    Unknown,
+}
+
+/// What a write invalidates when its own scopes cannot be told.
+fn everything() -> Scopes {
+    Scopes::from_slice(&[ScopeId::NAMESPACE])
+}
+
+impl WriteJob {
+    /// `args` is absent if they could not be read.
+    pub fn new(
+        binding: Arc<Binding>,
+        route: usize,
+        protocol: Protocol,
+        args: Option<Value<'_>>,
+    ) -> Self {
+        let write = &binding.writes[route].write;
+        let declared = args.and_then(|args| write.declared(args).ok()).unwrap_or_else(everything);
+        let args = args
+            .filter(|_| write.tags.need_result())
+            .map(|args| args.encoded().to_vec())
+            .unwrap_or_default();
+        Self { binding, route, protocol, declared, args }
+    }
+
+    fn engine(&self) -> &Arc<Engine> {
+        &self.binding.engine
+    }
+
+    fn route(&self) -> &WriteRoute {
+        &self.binding.writes[self.route]
+    }
+
+    pub async fn run<U: Upstream>(self, upstream: U) -> Result<U::Value, Failure<U::Error>> {
+        let engine = self.engine();
+        self.route().counters.count(Event::Write);
+        if !self.binding.fills() {
+            let result = upstream.call(Hints::default()).await;
+            if engine.is_eventual() {
+                engine.reader.catch_up();
+            }
+            return result.map_err(Failure::Service);
+        }
+        if self.binding.policy.0.shadow || engine.settings.freshness == Freshness::Eventual {
+            return self.eventual(upstream).await.map_err(Failure::Service);
+        }
+        self.strict(upstream).await
+    }
+
+    async fn strict<U: Upstream>(&self, upstream: U) -> Result<U::Value, Failure<U::Error>> {
+        let (engine, route, member) = (self.engine(), self.route(), &self.binding.member);
+        let refused = |error: Error| {
+            route.counters.count(Event::WriteRefused);
+            Failure::Cache(
+                error.causing(ErrorKind::WriteRefused, "the write was refused and may be retried"),
+            )
+        };
+        let mut scopes = self.declared.clone();
+        if scopes.is_empty() {
+            scopes.push(route.own_scope);
+        }
+        let (mut held, receipt) = engine.hold(&scopes).await.map_err(refused)?;
+        engine.await_readers(receipt).await;
+        engine.settle(member, receipt.head).await.map_err(refused)?;
+
+        held.started = true;
+        let value = upstream.call(Hints::default()).await.map_err(Failure::Service)?;
+        let unheld = match self.effect(&value) {
+            Effect::Committed(unheld) => unheld,
+            Effect::Unwritten => {
+                let _ = held.release(&Scopes::new()).await;
+                return Ok(value);
+            }
+            Effect::Unknown => return Ok(value),
+        };
+        scopes.extend_from_slice(&unheld);
+        let debt = engine.owe(scopes, Certainty::Committed);
+        let finish = async {
+            match held.release(&unheld).await? {
+                Some(receipt) => self.recorded(receipt).await,
+                None => Ok(()),
+            }
+        };
+        match finish.await {
+            Ok(()) => {
+                debt.paid();
+                Ok(value)
+            }
+            Err(error) => {
+                debt.overdue();
+                route.counters.count(Event::WritePending);
+                let effect =
+                    "the write was applied and its invalidation is pending; do not repeat it";
+                Err(Failure::Cache(error.causing(ErrorKind::InvalidationPending, effect)))
+            }
+        }
+    }
+
+    async fn eventual<U: Upstream>(&self, upstream: U) -> Result<U::Value, U::Error> {
+        let engine = self.engine();
+        let mut debt = engine.owe(self.declared.clone(), Certainty::Unknown);
+        let value = upstream.call(Hints::default()).await?;
+        match self.effect(&value) {
+            Effect::Committed(unheld) => debt.scopes.extend(unheld),
+            Effect::Unwritten => debt.scopes.clear(),
+            Effect::Unknown => return Ok(value),
+        }
+        debt.certainty = Certainty::Committed;
+        // In shadow nothing is served, so the backlog may take its time.
+        if self.binding.policy.0.shadow {
+            return Ok(value);
+        }
+        match engine.record(&debt.scopes).await {
+            Ok(receipt) => {
+                debt.paid();
+                if let Some(receipt) = receipt {
+                    let _ = self.recorded(receipt).await;
+                }
+                engine.reader.catch_up();
+            }
+            Err(_) => {
+                debt.overdue();
+                self.route().counters.count(Event::WritePending);
+            }
+        }
+        Ok(value)
+    }
+
+    /// A server of another policy may have joined while the handler ran, and stored results that
+    /// this write's scopes do not reach. Settling invalidates them.
+    async fn recorded(&self, receipt: Receipt) -> Result<(), Error> {
+        self.engine().sweep_later(self.route().write.targets(), receipt.head.stamp);
+        self.engine().settle(&self.binding.member, receipt.head).await
+    }
+
+    fn effect(&self, result: &impl Payload) -> Effect {
+        let write = &self.route().write;
+        let mut encoded = BytesMut::new();
+        match wire::encode(result, &mut encoded).and_then(|()| Outcome::of(&encoded, self.protocol))
+        {
+            Ok(Outcome::Exception(id)) if write.rule.unwritten.contains(&id) => Effect::Unwritten,
+            Ok(Outcome::Exception(_)) | Err(_) => Effect::Unknown,
+            Ok(_) if !write.tags.need_result() => Effect::Committed(Scopes::new()),
+            Ok(_) => {
+                let (mut canonical, mut scopes) = (Vec::new(), Scopes::new());
+                let named = wire::canonicalize(&encoded, self.protocol, &mut canonical).is_ok()
+                    && write
+                        .tags
+                        .render(
+                            Value::of_struct(&self.args),
+                            Some(Value::of_struct(&canonical)),
+                            &mut scopes,
+                        )
+                        .is_ok();
+                Effect::Committed(if named { scopes } else { everything() })
+            }
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! Keeps the mirror current and the lease alive for as long as calls use them.
+
+use std::{
+    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
+
+use futures::future::{BoxFuture, FutureExt};
+use tokio::{
+    sync::{Mutex, Notify},
+    time::sleep,
+};
+
+use super::mirror::{Mirror, Verdict};
+use crate::{
+    clock::Moment,
+    engine::Engine,
+    key::ScopeId,
+    store::{LEASE, Page, Stamp},
+};
+
+const RENEWAL: Duration = Duration::from_millis(LEASE.as_millis() as u64 / 3);
+
+/// A process that reads nothing for this long, or up to twice this, deregisters.
+const IDLE: Duration = Duration::from_secs(5);
+
+pub(crate) struct Reader {
+    mirror: Mirror,
+    id: u64,
+    used: AtomicBool,
+    sync_now: Notify,
+    lapses: AtomicU64,
+    /// Held across each `sync`, so that none can renew the lease after a deregistration.
+    presence: Mutex<Presence>,
+}
+
+#[derive(PartialEq)]
+enum Presence {
+    Away,
+    Registered,
+    Stopped,
+}
+
+impl Reader {
+    pub fn new() -> Self {
+        Self {
+            mirror: Mirror::new(),
+            id: fastrand::u64(..),
+            used: AtomicBool::new(false),
+            sync_now: Notify::new(),
+            lapses: AtomicU64::new(0),
+            presence: Mutex::new(Presence::Away),
+        }
+    }
+
+    /// Says that a lease is wanted.
+    #[inline]
+    pub fn touch(&self) {
+        if !self.used.load(Relaxed) {
+            self.used.store(true, Relaxed);
+            self.sync_now.notify_one();
+        }
+    }
+
+    #[inline]
+    pub fn judge(&self, now: Moment, stamp: Stamp, scopes: &[ScopeId]) -> Verdict {
+        self.mirror.judge(now, stamp, scopes)
+    }
+
+    /// After a write that did not wait for this reader: calls ask the ledger until the mirror
+    /// is sure to show it.
+    pub fn catch_up(&self) {
+        self.mirror.distrust(Moment::now());
+        self.sync_now.notify_one();
+    }
+
+    pub fn lapses(&self) -> u64 {
+        self.lapses.load(Relaxed)
+    }
+}
+
+/// What the loop remembers from one `sync` to the next.
+#[derive(Default)]
+struct Pulse<'a> {
+    sent: Moment,
+    pace: Duration,
+    /// When the last lease was asked for, until its end has been counted.
+    leased: Option<Moment>,
+    /// Kept across syncs, since cancelling a wait costs a connection.
+    listening: Option<(u64, BoxFuture<'a, Option<Page>>)>,
+}
+
+impl Engine {
+    pub(in crate::engine) async fn keep_lease(&self) {
+        loop {
+            while !self.reader.used.swap(false, Relaxed) {
+                self.deregister(Presence::Away).await;
+                self.reader.sync_now.notified().await;
+            }
+            let mut pulse = Pulse::default();
+            let mut review = Moment::now() + IDLE;
+            loop {
+                match self.sync(&mut pulse).await {
+                    None => return,
+                    Some(true) => self.rest(&mut pulse).await,
+                    Some(false) => {}
+                }
+                // A timer cannot keep a shorter pace, and few readers need none.
+                if pulse.pace >= Duration::from_millis(2) {
+                    (pulse.sent + pulse.pace.min(RENEWAL)).reached().await;
+                }
+                if review < Moment::now() {
+                    if !self.reader.used.swap(false, Relaxed) {
+                        break;
+                    }
+                    review = Moment::now() + IDLE;
+                }
+            }
+        }
+    }
+
+    /// True if everything that the ledger knows is acknowledged; `None` once stopped.
+    async fn sync(&self, pulse: &mut Pulse<'_>) -> Option<bool> {
+        let Reader { mirror, id, presence, lapses, .. } = &self.reader;
+        let mut presence = presence.lock().await;
+        if *presence == Presence::Stopped {
+            return None;
+        }
+        *presence = Presence::Registered;
+        let acknowledged = mirror.applied();
+        pulse.sent = Moment::now();
+        let reply = self.ledger.sync(*id, acknowledged).await;
+        if pulse.leased.take_if(|leased| leased.elapsed() > LEASE).is_some() {
+            lapses.fetch_add(1, Relaxed);
+            let namespace = self.settings.namespace.clone();
+            metrics::counter!("thrift_cache_lease_lapses_total", "namespace" => namespace)
+                .increment(1);
+        }
+        let Ok(synced) = reply else {
+            pulse.pace = RENEWAL;
+            return Some(false);
+        };
+        mirror.synced(pulse.sent, &synced);
+        self.roster.notice(synced.head);
+        let complete = synced.page.to == synced.head.stamp.clock;
+        pulse.pace = if complete { synced.pace } else { Duration::ZERO };
+        pulse.leased = Some(pulse.sent).filter(|_| complete);
+        Some(synced.head.stamp == acknowledged)
+    }
+
+    /// Waits until the lease is due for renewal, or there is something to acknowledge.
+    async fn rest<'a>(&'a self, pulse: &mut Pulse<'a>) {
+        let mirror = &self.reader.mirror;
+        let mut renewal = std::pin::pin!((pulse.sent + RENEWAL).reached());
+        loop {
+            let applied = mirror.applied();
+            pulse.listening.take_if(|(epoch, _)| *epoch != applied.epoch);
+            let (_, wake_up) = pulse
+                .listening
+                .get_or_insert_with(|| (applied.epoch, self.wake_up(applied).boxed()));
+            let page = tokio::select! {
+                biased;
+                page = wake_up => page,
+                () = self.reader.sync_now.notified() => return,
+                () = &mut renewal => return,
+            };
+            pulse.listening = None;
+            if let Some(page) =
+                page.filter(|page| !applied.reaches(Stamp { clock: page.to, ..page.from }))
+            {
+                return mirror.apply(&page);
+            }
+        }
+    }
+
+    async fn wake_up(&self, applied: Stamp) -> Option<Page> {
+        let woken = self.ledger.next_change(applied).await;
+        if woken.is_err() {
+            sleep(LEASE).await;
+        }
+        woken.ok().flatten()
+    }
+
+    /// Drops the lease and then deregisters: in the other order a writer would stop waiting for
+    /// a reader that still serves.
+    async fn deregister(&self, then: Presence) {
+        let mut presence = self.reader.presence.lock().await;
+        self.reader.mirror.drop_lease();
+        if *presence == Presence::Registered {
+            let _ = self.ledger.leave(self.reader.id).await;
+        }
+        if *presence != Presence::Stopped {
+            *presence = then;
+        }
+    }
+
+    /// From now on every hit asks the ledger, and no writer waits for this process.
+    pub async fn stop_reading(&self) {
+        self.deregister(Presence::Stopped).await;
+    }
+}

@@ -1,0 +1,75 @@
+//! From the bytes that identify a call to the name of its entry.
+
+use md5::{Digest as _, Md5};
+use sha2::Sha256;
+use smallvec::SmallVec;
+
+use super::ScopeId;
+
+pub(crate) type Digest = [u8; 16];
+
+pub(super) fn md5(bytes: &[u8]) -> Digest {
+    Md5::digest(bytes).into()
+}
+
+/// Appends `part` behind its length, so that no two lists of parts give the same bytes.
+pub(crate) fn push_part(out: &mut Vec<u8>, part: &[u8]) {
+    out.extend_from_slice(&(part.len() as u32).to_be_bytes());
+    out.extend_from_slice(part);
+}
+
+/// Everything that identifies a call. The local tier compares these bytes whole.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct KeyBytes {
+    pub bytes: SmallVec<[u8; 64]>,
+    /// The service, method and arguments end here. Headers, protocol and schema follow: they
+    /// make variants of one key, which are invalidated together.
+    pub identity: usize,
+}
+
+/// How an entry is named, told from an impostor, and invalidated by key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct EntryId {
+    /// The MD5 of the key's bytes.
+    pub digest: Digest,
+    /// Half of their SHA-256. An entry repeats it, so an MD5 collision is only a miss.
+    pub guard: [u8; 16],
+    pub scope: ScopeId,
+}
+
+impl EntryId {
+    pub fn of(key: &KeyBytes) -> Self {
+        let digest = md5(&key.bytes);
+        let mut guard = [0; 16];
+        guard.copy_from_slice(&Sha256::digest(&key.bytes)[..16]);
+        let scope = match key.identity == key.bytes.len() {
+            true => ScopeId::key(&digest),
+            false => Self::scope_of(&key.bytes[..key.identity]),
+        };
+        Self { digest, guard, scope }
+    }
+
+    pub fn scope_of(identity: &[u8]) -> ScopeId {
+        ScopeId::key(&md5(identity))
+    }
+
+    pub fn to_bytes(self) -> [u8; 40] {
+        let mut bytes = [0; 40];
+        bytes[..16].copy_from_slice(&self.digest);
+        bytes[16..32].copy_from_slice(&self.guard);
+        bytes[32..].copy_from_slice(&self.scope.to_bytes());
+        bytes
+    }
+
+    pub fn to_header(self) -> String {
+        hex::encode(self.to_bytes())
+    }
+
+    pub fn from_header(text: &[u8]) -> Option<Self> {
+        let mut bytes = [0; 40];
+        hex::decode_to_slice(text, &mut bytes).ok()?;
+        let (digest, rest) = bytes.split_first_chunk()?;
+        let (guard, scope) = rest.split_first_chunk()?;
+        Some(Self { digest: *digest, guard: *guard, scope: ScopeId::unpack(scope).next()? })
+    }
+}

@@ -1,0 +1,16 @@
+//! Which calls are the same call, and what each belongs to.
+
+mod extractor;
+mod header;
+mod id;
+mod scope;
+
+pub use self::{
+    extractor::{Call, Key, KeyExtractor, WithHeaders, WithoutFields},
+    header::{ADDRESS, CALLEE_TAGS},
+};
+pub(crate) use self::{
+    header::{Header, Headers, Reach, is_tracing},
+    id::{Digest, EntryId, KeyBytes, push_part},
+    scope::{ScopeId, Scopes},
+};

@@ -1,0 +1,88 @@
+//! A generated Volo client as a Tower service.
+
+use std::{
+    fmt,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use futures::future::BoxFuture;
+use metainfo::Forward;
+use pilota::FastStr;
+use volo_thrift::{
+    ApplicationException, ApplicationExceptionKind, Client, ClientError, context::ClientContext,
+};
+
+use super::{Request, volo_context::Ambient};
+use crate::key::{Header, Reach};
+
+/// Makes a generated Volo client the end of a Tower stack.
+///
+/// It takes a [`Request`] of the generated `…RequestSend`, and answers with the generated
+/// `…ResponseRecv`. Call oneway methods on the generated client itself.
+pub struct VoloService<S>(Arc<(FastStr, Client<S>)>);
+
+impl<S> VoloService<S> {
+    /// Takes the service's name in the IDL, and the generated client's field `.0`.
+    pub fn new(service: impl Into<FastStr>, client: Client<S>) -> Self {
+        Self(Arc::new((service.into(), client)))
+    }
+}
+
+impl<S, T, V> tower::Service<Request<T>> for VoloService<S>
+where
+    S: motore::Service<ClientContext, T, Response = Option<V>, Error = ClientError>
+        + Send
+        + Sync
+        + 'static,
+    T: Send + 'static,
+    V: Send + 'static,
+{
+    type Response = V;
+    type Error = ClientError;
+    type Future = BoxFuture<'static, Result<V, ClientError>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), ClientError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<T>) -> Self::Future {
+        let shared = self.0.clone();
+        let mut ambient = Ambient::derive();
+        for (name, value) in request.wire_headers() {
+            let Header { reach, name, .. } = Header::from_wire(name, &[]);
+            match reach {
+                Reach::Persistent => {
+                    ambient.0.set_persistent(FastStr::new(name), FastStr::new(value))
+                }
+                _ => ambient.0.set_transient(FastStr::new(name), FastStr::new(value)),
+            }
+        }
+        Box::pin(async move {
+            let (service, client) = &*shared;
+            let mut cx = client.make_cx(request.method(), false);
+            cx.idl_service_name = Some(service.clone());
+            let replied =
+                ambient.call(motore::Service::call(client, &mut cx, request.into_args())).await?;
+            // A client may be built to hide these, and the cache must not take one for a result.
+            if let Some(error) = cx.common_stats.biz_error() {
+                return Err(error.clone().into());
+            }
+            let silent =
+                || ApplicationException::new(ApplicationExceptionKind::MISSING_RESULT, "no reply");
+            Ok(replied.ok_or_else(silent)?)
+        })
+    }
+}
+
+impl<S> Clone for VoloService<S> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<S> fmt::Debug for VoloService<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("VoloService").field(&self.0.0).finish()
+    }
+}

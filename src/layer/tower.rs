@@ -1,0 +1,84 @@
+//! The layers around a Tower service of typed requests.
+
+use std::task::{Context, Poll};
+
+use tower::{Service, ServiceExt};
+use volo_thrift::EntryMessage;
+
+use super::{
+    CacheService, Request, ResponseFuture, Role,
+    role::{Untouched, reply},
+    volo_context::with_ambient_headers,
+};
+use crate::{
+    engine::{Detached, Hints, Inbound, Payload, Plan, Upstream},
+    wire::Protocol,
+};
+
+impl<S, R, T> Service<Request<T>> for CacheService<S, R>
+where
+    S: Service<Request<T>, Future: Send, Error: Send> + Clone + Send + 'static,
+    S::Response: EntryMessage + Clone + Sync,
+    R: Role<S::Error>,
+    T: EntryMessage + Clone + 'static,
+{
+    type Response = S::Response;
+    type Error = S::Error;
+    type Future = ResponseFuture<S, Request<T>>;
+
+    #[inline]
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn call(&mut self, request: Request<T>) -> Self::Future {
+        // A Volo client or handler further in would see the task's headers too.
+        let plan = with_ambient_headers(self.binding.serves(), |ambient| {
+            let mut headers = ambient.iter().copied().collect();
+            request.collect_headers(&mut headers);
+            self.binding.plan(&Inbound {
+                method: request.method(),
+                args: request.args(),
+                protocol: Protocol::Binary,
+                headers: &headers,
+                target: &[],
+                veto: None,
+            })
+        });
+        match plan {
+            Plan::Hit(value) => ResponseFuture::hit(value),
+            Plan::Pass => ResponseFuture::passing(self.inner.clone(), request),
+            Plan::Run(job) => {
+                let call = TowerCall { inner: self.inner.clone(), request };
+                ResponseFuture::running(async move {
+                    reply::<R, _, _, _>(job.run(call).await, |value| value)
+                })
+            }
+        }
+    }
+}
+
+struct TowerCall<S, T> {
+    inner: S,
+    request: Request<T>,
+}
+
+impl<S, T> Upstream for TowerCall<S, T>
+where
+    S: Service<Request<T>, Response: Payload, Future: Send, Error: Send> + Clone + Send + 'static,
+    T: Clone + Send + 'static,
+{
+    type Value = S::Response;
+    type Error = Untouched<S::Response, S::Error>;
+
+    fn call(self, hints: Hints) -> impl Future<Output = Result<Self::Value, Self::Error>> + Send {
+        futures::TryFutureExt::map_err(self.inner.oneshot(self.request.hinted(hints)), Err)
+    }
+
+    fn detach(&self) -> Option<Detached<Self::Value>> {
+        let call = Self { inner: self.inner.clone(), request: self.request.clone() };
+        let ambient = super::volo_context::Ambient::derive();
+        Some(Detached::new(move |hints| ambient.scope(async move { call.call(hints).await.ok() })))
+    }
+}

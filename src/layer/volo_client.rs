@@ -1,0 +1,174 @@
+//! `CacheLayer` on a generated Volo client.
+
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use metainfo::Forward;
+use motore::Service;
+use pilota::thrift::TMessageType;
+use volo::{
+    context::{Context, Endpoint, RpcInfo},
+    net::Address,
+};
+use volo_thrift::{
+    EntryMessage,
+    context::{ClientContext, Config},
+};
+
+use super::{
+    CacheService, Role,
+    role::{Untouched, reply},
+    volo_context::{Ambient, with_ambient_headers},
+};
+use crate::{
+    ADDRESS, CALLEE_TAGS, Reason,
+    engine::{Detached, Hints, Inbound, Payload, Plan, Upstream},
+    key::{Header, Headers},
+    wire::Protocol,
+};
+
+/// Where a client's calls ordinarily go.
+///
+/// Volo shows a layer the same thing for the builder's address and for a call's own. So the
+/// first address seen counts as the client's, until a call with none shows that it has none.
+#[derive(Default)]
+pub(super) struct Home {
+    first: OnceLock<(Address, String)>,
+    discovers: AtomicBool,
+}
+
+impl Home {
+    /// The client's address as text, or `None` if this call goes elsewhere.
+    #[inline]
+    fn target(&self, callee: &Endpoint) -> Option<&str> {
+        let discovers = self.discovers.load(Relaxed);
+        let Some(address) = &callee.address else {
+            if !discovers {
+                self.discovers.store(true, Relaxed);
+            }
+            return Some("");
+        };
+        let (home, text) = self.first.get_or_init(|| (address.clone(), address.to_string()));
+        (home == address && !discovers).then_some(text)
+    }
+}
+
+impl<S, R, Req, V> Service<ClientContext, Req> for CacheService<Arc<S>, R>
+where
+    S: Service<ClientContext, Req, Response = Option<V>, Error: Send> + Send + Sync + 'static,
+    R: Role<S::Error>,
+    Req: EntryMessage + Clone + 'static,
+    V: EntryMessage + Clone + Sync + 'static,
+{
+    type Response = Option<V>;
+    type Error = S::Error;
+
+    async fn call(&self, cx: &mut ClientContext, request: Req) -> Result<Option<V>, S::Error> {
+        let job = match self.plan_client_call(cx, &request) {
+            Plan::Hit(value) => return Ok(Some(value)),
+            Plan::Pass => None,
+            Plan::Run(job) => Some(job),
+        };
+        // Boxed, so that the future of a hit stays small.
+        Box::pin(async move {
+            match job {
+                Some(job) => reply::<R, _, _, _>(
+                    job.run(ClientCall { inner: &self.inner, cx, request }).await,
+                    Some,
+                ),
+                None => S::call(&self.inner, cx, request).await,
+            }
+        })
+        .await
+    }
+}
+
+impl<S, R> CacheService<S, R> {
+    #[inline]
+    fn plan_client_call<V: Payload>(
+        &self,
+        cx: &ClientContext,
+        args: &impl EntryMessage,
+    ) -> Plan<V> {
+        let callee = cx.rpc_info().callee();
+        let target = self.home.target(callee);
+        with_ambient_headers(false, |ambient| {
+            let mut headers: Headers<'_> = ambient.iter().copied().collect();
+            if target.is_none() {
+                headers.insert(0, Header::from_wire(ADDRESS, &[]));
+            }
+            if !callee.tags.is_empty() || !callee.faststr_tags.is_empty() {
+                headers.insert(0, Header::from_wire(CALLEE_TAGS, &[]));
+            }
+            self.binding.plan(&Inbound {
+                method: cx.rpc_info().method(),
+                args,
+                protocol: Protocol::Binary,
+                headers: &headers,
+                target: target.unwrap_or_default().as_bytes(),
+                veto: (cx.message_type == TMessageType::OneWay).then_some(Reason::Oneway),
+            })
+        })
+    }
+}
+
+struct ClientCall<'a, S, Req> {
+    inner: &'a Arc<S>,
+    cx: &'a mut ClientContext,
+    request: Req,
+}
+
+impl<S, Req, V> Upstream for ClientCall<'_, S, Req>
+where
+    S: Service<ClientContext, Req, Response = Option<V>, Error: Send> + Send + Sync + 'static,
+    Req: Clone + Send + 'static,
+    V: Payload,
+{
+    type Value = V;
+    type Error = Untouched<Option<V>, S::Error>;
+
+    async fn call(self, hints: Hints) -> Result<V, Self::Error> {
+        let Self { inner, cx, request } = self;
+        let replied = if hints.is_empty() {
+            S::call(inner, cx, request).await
+        } else {
+            let mut ambient = Ambient::derive();
+            hints.headers().for_each(|(name, value)| ambient.0.set_transient(name, value));
+            ambient.call(S::call(inner, cx, request)).await
+        };
+        match replied {
+            Ok(Some(value)) if cx.common_stats.biz_error().is_none() => Ok(value),
+            untouched => Err(untouched),
+        }
+    }
+
+    fn detach(&self) -> Option<Detached<V>> {
+        let mut cx =
+            ClientContext::new(self.cx.seq_id, copy_info(self.cx.rpc_info()), self.cx.message_type);
+        cx.idl_service_name = self.cx.idl_service_name.clone();
+        let (inner, request, ambient) =
+            (self.inner.clone(), self.request.clone(), Ambient::derive());
+        Some(Detached::new(move |hints| {
+            ambient.scope(async move {
+                ClientCall { inner: &inner, cx: &mut cx, request }.call(hints).await.ok()
+            })
+        }))
+    }
+}
+
+/// A call's method, peers and settings. Volo cannot copy tags or extensions.
+pub(super) fn copy_info(info: &RpcInfo<Config>) -> RpcInfo<Config> {
+    let copy = |endpoint: &Endpoint| Endpoint {
+        address: endpoint.address(),
+        ..Endpoint::new(endpoint.service_name())
+    };
+    RpcInfo::new(
+        info.role(),
+        info.method().clone(),
+        copy(info.caller()),
+        copy(info.callee()),
+        *info.config(),
+    )
+}

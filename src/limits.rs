@@ -1,0 +1,20 @@
+//! Limits on what is cached. A read beyond one passes through, with a [`Reason`](crate::Reason);
+//! a write beyond one still invalidates.
+
+use std::time::Duration;
+
+/// The most bytes of encoded arguments and headers that form a key.
+pub const MAX_REQUEST_BYTES: usize = 256 << 10;
+
+/// The most bytes in an encoded result, before compression.
+pub const MAX_RESULT_BYTES: usize = 4 << 20;
+
+/// The deepest nesting of structs and containers in arguments or a result.
+pub const MAX_DEPTH: usize = 64;
+
+/// The most tags on one entry, inherited scopes included. A write that names more tags and keys
+/// than this invalidates the whole namespace.
+pub const MAX_TAGS: usize = 1024;
+
+/// The longest TTL, and the longest time that an expired result may be served.
+pub const MAX_TTL: Duration = Duration::from_secs(365 * 86_400);

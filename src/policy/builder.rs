@@ -1,0 +1,106 @@
+//! Builds and checks a policy.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::{Policy, Read, ReadRule, Rules, Write, WriteRule};
+use crate::{Error, ErrorKind};
+
+/// Collects the rules of a [`Policy`]. Mistakes come out of [`build`](Self::build).
+#[derive(Debug)]
+#[must_use]
+pub struct PolicyBuilder {
+    service: String,
+    schema: Option<String>,
+    ignored_headers: Vec<String>,
+    reads: Vec<(String, ReadRule)>,
+    writes: Vec<(String, WriteRule)>,
+    shadow: bool,
+}
+
+impl PolicyBuilder {
+    pub(super) fn new(service: String) -> Self {
+        Self {
+            service,
+            schema: None,
+            ignored_headers: Vec::new(),
+            reads: Vec::new(),
+            writes: Vec::new(),
+            shadow: false,
+        }
+    }
+
+    /// Caches `method`.
+    pub fn read(mut self, method: impl Into<String>, rule: ReadRule) -> Self {
+        self.reads.push((method.into(), rule));
+        self
+    }
+
+    /// Says what `method` changes.
+    pub fn write(mut self, method: impl Into<String>, rule: WriteRule) -> Self {
+        self.writes.push((method.into(), rule));
+        self
+    }
+
+    /// Says that a header never changes a result. Well-known tracing headers are ignored already.
+    pub fn ignore_header(mut self, name: impl Into<String>) -> Self {
+        self.ignored_headers.push(name.into());
+        self
+    }
+
+    /// Names the version of the generated types. [Standalone](crate::CacheLayer::standalone)
+    /// clients share results only with clients of the same schema, since an older one drops
+    /// the fields that it does not know.
+    pub fn schema(mut self, version: impl Into<String>) -> Self {
+        self.schema = Some(version.into());
+        self
+    }
+
+    /// Puts every method in [shadow](ReadRule::shadow). Writes then never wait and are never refused.
+    pub fn shadow(mut self) -> Self {
+        self.shadow = true;
+        self
+    }
+
+    /// Checks the rules. An error names the method and the setting at fault.
+    pub fn build(self) -> Result<Policy, Error> {
+        let service = self.service;
+        if service.is_empty() {
+            return Err(Error::setting("the policy's service name is empty"));
+        }
+        let at = |method: &str| {
+            let place = format!("{service}.{method}");
+            move |error: Error| error.causing(ErrorKind::Setting, &place)
+        };
+        let mut named = BTreeSet::new();
+        let read_names = self.reads.iter().map(|(method, _)| method);
+        for method in read_names.chain(self.writes.iter().map(|(method, _)| method)) {
+            if !named.insert(method) {
+                return Err(at(method)(Error::setting("the policy names this method twice")));
+            }
+        }
+
+        let mut reads = BTreeMap::new();
+        for (method, rule) in self.reads {
+            let rule = if self.shadow { rule.shadow() } else { rule };
+            let read = Read::new(&service, &method, rule).map_err(at(&method))?;
+            reads.insert(method, Arc::new(read));
+        }
+        let mut writes = BTreeMap::new();
+        for (method, rule) in self.writes {
+            let write = Write::new(&service, rule, &reads).map_err(at(&method))?;
+            writes.insert(method, Arc::new(write));
+        }
+        let all_shadow = !reads.is_empty() && reads.values().all(|read| read.rule.shadow);
+        Ok(Policy(Arc::new(Rules {
+            service,
+            schema: self.schema,
+            ignored_headers: self.ignored_headers,
+            reads,
+            writes,
+            shadow: self.shadow || all_shadow,
+        })))
+    }
+}

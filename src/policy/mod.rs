@@ -1,0 +1,74 @@
+//! What is cached, and what each write invalidates.
+
+mod builder;
+mod read;
+mod scope;
+mod template;
+mod terms;
+mod write;
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+pub use self::{
+    builder::PolicyBuilder,
+    read::{ReadRule, Storage},
+    scope::Scope,
+    write::WriteRule,
+};
+pub(crate) use self::{
+    read::Read,
+    scope::Target,
+    template::{Tags, TooManyScopes},
+    terms::Terms,
+    write::Write,
+};
+
+/// The caching rules of one Thrift service. Clients and servers use the same one.
+///
+/// Methods that it does not name pass through untouched. Cloning is cheap.
+///
+/// ```
+/// use std::time::Duration;
+/// use thrift_cache::{Policy, ReadRule, WriteRule};
+///
+/// let policy = Policy::builder("Catalog")
+///     .read("get_item", ReadRule::ttl(Duration::from_secs(600)).tag("item:{1}"))
+///     .read("search", ReadRule::ttl(Duration::from_secs(30)).vary("tenant"))
+///     .write("put_item", WriteRule::new().tag("item:{1.1}").method("search"))
+///     .build()?;
+/// # Ok::<(), thrift_cache::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Policy(pub(crate) Arc<Rules>);
+
+pub(crate) struct Rules {
+    pub service: String,
+    pub schema: Option<String>,
+    pub ignored_headers: Vec<String>,
+    pub reads: BTreeMap<String, Arc<Read>>,
+    pub writes: BTreeMap<String, Arc<Write>>,
+    /// Nothing is served, so no write has a reason to wait.
+    pub shadow: bool,
+}
+
+impl Policy {
+    /// Starts a policy for the service that the IDL calls `service`.
+    pub fn builder(service: impl Into<String>) -> PolicyBuilder {
+        PolicyBuilder::new(service.into())
+    }
+
+    /// The service's name.
+    pub fn service(&self) -> &str {
+        &self.0.service
+    }
+}
+
+impl fmt::Debug for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Policy")
+            .field("service", &self.0.service)
+            .field("reads", &self.0.reads.keys())
+            .field("writes", &self.0.writes.keys())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,77 @@
+//! Where encoded results are kept. Freshness never depends on it.
+
+use std::time::Duration;
+
+use super::{Pending, Stamp};
+use crate::key::{Digest, ScopeId};
+
+/// How long a claim lasts unless it is extended.
+pub(crate) const CLAIM: Duration = Duration::from_secs(1);
+
+/// How long a waived claim lets everyone fetch. It outlasts the pause between a waiter's polls.
+pub(crate) const WAIVER: Duration = Duration::from_millis(200);
+
+/// What a store holds under a key.
+pub(crate) enum Slot {
+    Empty,
+    Bytes(Vec<u8>),
+    /// Something that is not an entry at all, such as a Redis list.
+    Foreign,
+}
+
+/// Who fetches a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Claim {
+    /// The caller.
+    Won,
+    /// Someone else.
+    Taken,
+    /// Anyone: the last fetch left nothing to wait for, or the store has no room for a claim.
+    Waived,
+}
+
+/// What becomes of a claim other than by storing its entry.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum ClaimUpdate {
+    Extend,
+    /// The next waiter takes over.
+    Release,
+    /// All waiters fetch at once, so that they do not queue up behind a failing call.
+    Waive,
+}
+
+pub(crate) struct NewEntry<'a> {
+    pub key: &'a Digest,
+    pub method: ScopeId,
+    pub bytes: Vec<u8>,
+    pub lifetime: Duration,
+    /// The longest lifetime of any entry of the method.
+    pub retention: Duration,
+}
+
+/// How much one method has stored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Usage {
+    pub entries: u64,
+    pub bytes: u64,
+}
+
+pub(crate) trait Entries: Send + Sync + 'static {
+    fn get<'a>(&'a self, key: &'a Digest) -> Pending<'a, Slot>;
+
+    /// Tries to claim the key, and then looks it up.
+    fn claim<'a>(&'a self, key: &'a Digest) -> Pending<'a, (Claim, Slot)>;
+
+    fn update_claim<'a>(&'a self, key: &'a Digest, update: ClaimUpdate) -> Pending<'a, ()>;
+
+    /// Stores the entry, lists it in its method's index, and releases its claim.
+    fn put<'a>(&'a self, entry: NewEntry<'a>) -> Pending<'a, ()>;
+
+    /// Frees the method's entries that were stamped before `invalidated`, in small steps.
+    fn sweep(&self, method: ScopeId, invalidated: Stamp) -> Pending<'_, ()>;
+
+    /// Drops expired keys from the method's index, in small steps.
+    fn prune(&self, method: ScopeId) -> Pending<'_, ()>;
+
+    fn usage(&self, method: ScopeId) -> Pending<'_, Usage>;
+}

@@ -1,0 +1,126 @@
+//! Encoded entries in this process's memory.
+
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
+use quick_cache::{Weighter, sync::Cache};
+
+use super::done;
+use crate::{
+    clock::Moment,
+    key::{Digest, ScopeId},
+    store::{
+        CLAIM, Claim, ClaimUpdate, Entries, Entry, NewEntry, Pending, Slot, Stamp, Usage, WAIVER,
+    },
+};
+
+const CAPACITY_BYTES: u64 = 256 << 20;
+
+#[derive(Clone)]
+struct Stored {
+    bytes: Arc<[u8]>,
+    method: ScopeId,
+    expires: Moment,
+}
+
+#[derive(Clone)]
+struct ByBytes;
+
+impl Weighter<Digest, Stored> for ByBytes {
+    fn weight(&self, _: &Digest, stored: &Stored) -> u64 {
+        128 + stored.bytes.len() as u64
+    }
+}
+
+pub(crate) struct MemoryEntries {
+    entries: Cache<Digest, Stored, ByBytes>,
+    /// What a newcomer is told, and until when.
+    claims: Mutex<HashMap<Digest, (Claim, Moment)>>,
+}
+
+impl MemoryEntries {
+    pub fn new() -> Self {
+        Self {
+            entries: Cache::with_weighter(1024, CAPACITY_BYTES, ByBytes),
+            claims: Mutex::default(),
+        }
+    }
+
+    fn slot(&self, key: &Digest) -> Slot {
+        let live = self.entries.get(key).filter(|stored| Moment::now() < stored.expires);
+        live.map_or(Slot::Empty, |stored| Slot::Bytes(stored.bytes.to_vec()))
+    }
+}
+
+impl Entries for MemoryEntries {
+    fn get<'a>(&'a self, key: &'a Digest) -> Pending<'a, Slot> {
+        done(self.slot(key))
+    }
+
+    fn claim<'a>(&'a self, key: &'a Digest) -> Pending<'a, (Claim, Slot)> {
+        let now = Moment::now();
+        let mut claims = self.claims.lock();
+        let claim = match claims.get(key) {
+            Some(&(claim, until)) if now < until => claim,
+            _ => {
+                claims.insert(*key, (Claim::Taken, now + CLAIM));
+                Claim::Won
+            }
+        };
+        done((claim, self.slot(key)))
+    }
+
+    fn update_claim<'a>(&'a self, key: &'a Digest, update: ClaimUpdate) -> Pending<'a, ()> {
+        let mut claims = self.claims.lock();
+        match update {
+            ClaimUpdate::Extend => claims.insert(*key, (Claim::Taken, Moment::now() + CLAIM)),
+            ClaimUpdate::Waive => claims.insert(*key, (Claim::Waived, Moment::now() + WAIVER)),
+            ClaimUpdate::Release => claims.remove(key),
+        };
+        done(())
+    }
+
+    fn put<'a>(&'a self, entry: NewEntry<'a>) -> Pending<'a, ()> {
+        let expires = Moment::now() + entry.lifetime;
+        self.entries.insert(
+            *entry.key,
+            Stored { bytes: entry.bytes.into(), method: entry.method, expires },
+        );
+        self.update_claim(entry.key, ClaimUpdate::Release)
+    }
+
+    fn sweep(&self, method: ScopeId, invalidated: Stamp) -> Pending<'_, ()> {
+        let survives = move |bytes: &[u8]| {
+            Entry::stamp_of(bytes).is_some_and(|stamp| stamp.reaches(invalidated))
+        };
+        let listed = self.entries.iter().filter(move |(_, stored)| stored.method == method);
+        Box::pin(async move {
+            for (step, (key, _)) in listed.enumerate() {
+                self.entries.remove_if(&key, |stored| !survives(&stored.bytes));
+                if step % 256 == 255 {
+                    tokio::task::yield_now().await;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// The entries are their own index, and their size is bounded. Only claims need pruning.
+    fn prune(&self, _: ScopeId) -> Pending<'_, ()> {
+        let now = Moment::now();
+        self.claims.lock().retain(|_, (_, until)| now < *until);
+        done(())
+    }
+
+    fn usage(&self, method: ScopeId) -> Pending<'_, Usage> {
+        let now = Moment::now();
+        let mut usage = Usage::default();
+        for (_, stored) in self.entries.iter() {
+            if stored.method == method && now < stored.expires {
+                usage.entries += 1;
+                usage.bytes += stored.bytes.len() as u64;
+            }
+        }
+        done(usage)
+    }
+}

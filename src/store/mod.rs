@@ -1,0 +1,13 @@
+//! What the engine needs of a back end, and the back ends.
+
+mod entries;
+mod entry;
+mod ledger;
+pub(crate) mod memory;
+pub(crate) mod redis;
+
+pub use self::ledger::LedgerStats;
+pub(crate) use self::{entries::*, entry::*, ledger::*};
+
+/// A store call. Each ends within a timeout of the back end's own.
+pub(crate) type Pending<'a, T> = futures::future::BoxFuture<'a, Result<T, crate::Error>>;

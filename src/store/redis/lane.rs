@@ -1,0 +1,282 @@
+//! One held connection: it batches the calls that are waiting, and is their circuit breaker.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
+use redis::{Cmd, Pipeline, Value, aio::MultiplexedConnection};
+use smallvec::SmallVec;
+use tokio::{
+    runtime::Handle,
+    sync::{mpsc, oneshot},
+    time::{Instant, sleep},
+};
+
+use super::node::{Dialer, Via};
+use crate::Error;
+
+const QUEUE: usize = 1 << 16;
+const BATCH: usize = 64;
+
+/// Calls that arrive while this many batches are out wait, and so form the next batch.
+const BATCHES_IN_FLIGHT: usize = 4;
+
+const REDIAL_PAUSE: Duration = Duration::from_millis(100);
+
+pub(super) enum Work {
+    /// Answered with an array of their replies.
+    Commands(Vec<Cmd>),
+    /// One more argument to a command, such as `MGET`, that answers each of its arguments.
+    Argument(Arc<Cmd>, SmallVec<[u8; 80]>),
+}
+
+struct Call {
+    work: Work,
+    reply: oneshot::Sender<Result<Value, Error>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Lane(mpsc::Sender<Call>);
+
+impl Lane {
+    pub fn spawn(runtime: &Handle, dialer: Dialer, via: Via, timeout: Duration) -> Self {
+        let (calls, queue) = mpsc::channel(QUEUE);
+        runtime.spawn(Driver { dialer, via, timeout, queue, resend: Vec::new() }.run());
+        Self(calls)
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.0.is_closed()
+    }
+
+    /// The reply's sender is dropped if the queue is full.
+    pub fn push(&self, work: Work) -> oneshot::Receiver<Result<Value, Error>> {
+        let (reply, receiver) = oneshot::channel();
+        let _ = self.0.try_send(Call { work, reply });
+        receiver
+    }
+}
+
+struct Driver {
+    dialer: Dialer,
+    via: Via,
+    timeout: Duration,
+    queue: mpsc::Receiver<Call>,
+    /// Calls that were out when the connection closed, as an idle one does. They get one more
+    /// try, which every command of ours tolerates.
+    resend: Vec<Call>,
+}
+
+enum Broken {
+    Closed(Error),
+    Silent,
+}
+
+/// Keeps the count of open breakers right, however the driver ends.
+struct OpenBreaker {
+    error: Error,
+    gauge: metrics::Gauge,
+}
+
+impl OpenBreaker {
+    fn new(error: Error) -> Self {
+        tracing::warn!(%error, "Redis is unavailable; calls skip the cache until it is back");
+        let gauge = metrics::gauge!("thrift_cache_breakers_open");
+        gauge.increment(1);
+        Self { error, gauge }
+    }
+}
+
+impl Drop for OpenBreaker {
+    fn drop(&mut self) {
+        self.gauge.decrement(1);
+    }
+}
+
+impl Driver {
+    async fn run(mut self) {
+        let mut breaker = None;
+        while let Some(connection) = self.connect(&mut breaker).await {
+            if breaker.take().is_some() {
+                tracing::info!("{} is available again", self.dialer.name);
+            }
+            match self.serve(connection).await {
+                None => return,
+                Some(Broken::Closed(_)) => {}
+                Some(Broken::Silent) => {
+                    breaker = Some(OpenBreaker::new(self.dialer.silent(self.timeout)))
+                }
+            }
+        }
+    }
+
+    /// Dials until a connection answers in time. Calls wait for one timeout at most; after
+    /// that, or after a failure, the breaker is open and they fail at once.
+    async fn connect(
+        &mut self,
+        breaker: &mut Option<OpenBreaker>,
+    ) -> Option<MultiplexedConnection> {
+        let (dialer, via, timeout) = (&self.dialer, self.via, self.timeout);
+        let attempt = |pause: Duration| async move {
+            if !pause.is_zero() {
+                sleep(pause).await;
+            }
+            let mut connection = dialer.dial(via).await?;
+            let ping = redis::cmd("PING");
+            let answer = tokio::time::timeout(timeout, ping.exec_async(&mut connection)).await;
+            answer.map_err(|_| dialer.silent(timeout))?.map_err(|error| dialer.fault(&error))?;
+            Ok(connection)
+        };
+        let mut dialing = pin!(attempt(Duration::ZERO));
+        let mut patience = pin!(sleep(timeout));
+        loop {
+            if let Some(open) = breaker {
+                fail(self.resend.drain(..), &open.error);
+            }
+            tokio::select! {
+                biased;
+                dialed = &mut dialing => match (dialed, &mut *breaker) {
+                    (Ok(connection), _) => return Some(connection),
+                    (Err(error), open) => {
+                        match open {
+                            Some(open) => open.error = error,
+                            None => *open = Some(OpenBreaker::new(error)),
+                        }
+                        dialing.set(attempt(REDIAL_PAUSE));
+                    }
+                },
+                () = &mut patience, if breaker.is_none() => {
+                    *breaker = Some(OpenBreaker::new(dialer.silent(timeout)));
+                }
+                call = self.queue.recv(), if breaker.is_some() => self.resend.push(call?),
+            }
+        }
+    }
+
+    /// Runs batches until the connection breaks, or until the lane is dropped (`None`).
+    async fn serve(&mut self, connection: MultiplexedConnection) -> Option<Broken> {
+        let latency = metrics::histogram!("thrift_cache_store_latency_seconds");
+        let send = |calls: Vec<Call>, is_resend: bool| {
+            let (mut connection, latency, timeout) = (connection.clone(), &latency, self.timeout);
+            let dialer = &self.dialer;
+            async move {
+                let (pipeline, sent) = (Batch::of(&calls), Instant::now());
+                let replies =
+                    connection.send_packed_commands(&pipeline.commands, 0, pipeline.commands.len());
+                match within(sent + timeout, replies).await {
+                    Some(Ok(replies)) => {
+                        latency.record(sent.elapsed());
+                        pipeline.deliver(replies, calls);
+                        None
+                    }
+                    Some(Err(error)) => {
+                        Some((Broken::Closed(dialer.fault(&error)), calls, is_resend))
+                    }
+                    None => Some((Broken::Silent, calls, is_resend)),
+                }
+            }
+        };
+        let mut out = FuturesUnordered::new();
+        if !self.resend.is_empty() {
+            out.push(send(std::mem::take(&mut self.resend), true));
+        }
+        let mut waiting = Vec::new();
+        let mut broken = None;
+        while broken.is_none() || !out.is_empty() {
+            tokio::select! {
+                biased;
+                Some(ended) = out.next() => if let Some((cause, calls, was_resend)) = ended {
+                    match &cause {
+                        Broken::Closed(_) if !was_resend => self.resend.extend(calls),
+                        Broken::Closed(error) => fail(calls, error),
+                        Broken::Silent => fail(calls, &self.dialer.silent(self.timeout)),
+                    }
+                    if !matches!(broken, Some(Broken::Silent)) {
+                        broken = Some(cause);
+                    }
+                },
+                count = self.queue.recv_many(&mut waiting, BATCH),
+                    if broken.is_none() && out.len() < BATCHES_IN_FLIGHT =>
+                {
+                    if count == 0 {
+                        return None;
+                    }
+                    out.push(send(std::mem::take(&mut waiting), false));
+                }
+            }
+        }
+        broken
+    }
+}
+
+/// Like a timeout, but a reply that arrived while the runtime was busy still counts.
+async fn within<T>(deadline: Instant, work: impl Future<Output = T>) -> Option<T> {
+    let mut work = pin!(work);
+    if let Ok(done) = tokio::time::timeout_at(deadline, &mut work).await {
+        return Some(done);
+    }
+    tokio::task::yield_now().await;
+    work.now_or_never()
+}
+
+fn fail(calls: impl IntoIterator<Item = Call>, error: &Error) {
+    for call in calls {
+        let _ = call.reply.send(Err(error.clone()));
+    }
+}
+
+/// The commands for some calls: first the plain ones, then one for each kind of argument.
+struct Batch {
+    commands: Pipeline,
+    merged: SmallVec<[Arc<Cmd>; 2]>,
+}
+
+impl Batch {
+    fn of(calls: &[Call]) -> Self {
+        let mut commands = Pipeline::new();
+        let mut merged = SmallVec::<[(&Arc<Cmd>, Cmd); 2]>::new();
+        for call in calls {
+            match &call.work {
+                Work::Commands(plain) => plain.iter().for_each(|command| {
+                    commands.add_command(command.clone());
+                }),
+                Work::Argument(start, argument) => {
+                    let known = merged.iter().position(|(other, _)| Arc::ptr_eq(other, start));
+                    let at = known.unwrap_or_else(|| {
+                        merged.push((start, Cmd::clone(start)));
+                        merged.len() - 1
+                    });
+                    merged[at].1.arg(&argument[..]);
+                }
+            }
+        }
+        let merged = merged.into_iter().map(|(start, command)| {
+            commands.add_command(command);
+            start.clone()
+        });
+        let merged = merged.collect();
+        Self { commands, merged }
+    }
+
+    fn deliver(self, mut replies: Vec<Value>, calls: Vec<Call>) {
+        let merged = replies.drain(replies.len().saturating_sub(self.merged.len())..);
+        let merged = merged.map(|reply| reply.into_sequence().map(Vec::into_iter));
+        let mut merged: SmallVec<[_; 2]> = merged.collect();
+        let mut plain = replies.into_iter();
+        for Call { work, reply } in calls {
+            let value = match work {
+                Work::Commands(commands) => {
+                    Value::Array(plain.by_ref().take(commands.len()).collect())
+                }
+                Work::Argument(start, _) => {
+                    let at = self.merged.iter().position(|other| Arc::ptr_eq(other, &start));
+                    match at.and_then(|at| merged.get_mut(at)) {
+                        Some(Ok(answers)) => answers.next().unwrap_or_default(),
+                        Some(Err(error)) => error.clone(),
+                        None => Value::Nil,
+                    }
+                }
+            };
+            let _ = reply.send(Ok(value));
+        }
+    }
+}

@@ -1,0 +1,336 @@
+//! The ledger in Redis: the calls to `ledger.lua`, and their replies.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use bytes::{Buf, BufMut};
+use parking_lot::Mutex;
+use redis::{Cmd, FromRedisValue, Value, aio::MultiplexedConnection};
+
+use super::{
+    lane::Work,
+    node::{Node, Via},
+    script::Script,
+    topology::Topology,
+};
+use crate::{
+    Error,
+    key::ScopeId,
+    store::{
+        ANNOUNCEMENT, Announcement, HOLD, Head, LEASE, Ledger, LedgerStats, Listing, MAX_CHANGES,
+        PAGE, Page, Pending, Receipt, Roster, Stamp, Standing, Switch, Synced,
+    },
+};
+
+static SCRIPT: LazyLock<Script> = LazyLock::new(|| {
+    let [lease, hold, announcement] = [LEASE, HOLD, ANNOUNCEMENT].map(|span| span.as_millis());
+    let namespace: String = ScopeId::NAMESPACE.to_bytes().map(|byte| format!("\\{byte}")).concat();
+    Script::new(format!(
+        "#!lua flags=allow-oom\n\
+         local LEASE, HOLD, ANNOUNCEMENT, MAX_CHANGES, PAGE, NAMESPACE = \
+         {lease}, {hold}, {announcement}, {MAX_CHANGES}, {PAGE}, '{namespace}'\n{}",
+        include_str!("ledger.lua"),
+    ))
+});
+
+/// The script's keys, in its order.
+const PARTS: [&str; 10] =
+    ["state", "changed", "holds", "held", "acked", "seen", "live", "roster", "wakes", "acks"];
+
+/// What each reader adds to the time between syncs. It caps all readers' syncs together at
+/// about 6,000 a second.
+const PACE_PER_READER: Duration = Duration::from_micros(160);
+
+const LISTEN: Duration = Duration::from_secs(1);
+
+pub(crate) struct RedisLedger {
+    topology: Arc<Topology>,
+    /// The script and its keys.
+    start: Cmd,
+    nonce: u64,
+    probe: Arc<Cmd>,
+    wakes: Stream,
+    acks: Stream,
+}
+
+/// A stream that keeps its last entry, and the connection that blocks on it.
+struct Stream {
+    key: String,
+    idle: Mutex<Option<(Arc<Node>, MultiplexedConnection)>>,
+}
+
+impl RedisLedger {
+    pub(super) fn new(topology: Arc<Topology>, name: &str) -> Self {
+        let key = |part: &str| format!("tc:{{{name}}}:{part}");
+        let stream = |part| Stream { key: key(part), idle: Mutex::default() };
+        let start = SCRIPT.command(PARTS.len()).arg(&PARTS.map(key)).take();
+        let mut ledger = Self {
+            topology,
+            start,
+            nonce: fastrand::u64(..),
+            probe: Arc::default(),
+            wakes: stream("wakes"),
+            acks: stream("acks"),
+        };
+        ledger.probe = Arc::new(ledger.command("probe"));
+        ledger
+    }
+
+    /// Checks that the server runs the script, and lets this user run all of it.
+    pub(super) fn vet(&self) -> Pending<'_, ()> {
+        self.run("vet", &[], |_| Some(()))
+    }
+
+    fn command(&self, operation: &str) -> Cmd {
+        let handover = self.topology.handover().as_millis() as u64;
+        self.start.clone().arg(operation).arg(self.nonce).arg(handover).take()
+    }
+
+    /// Sends `work` to the trusted primary, and believes the reply only if it still is one.
+    async fn ask<R: FromRedisValue, T>(
+        &self,
+        via: Via,
+        work: impl Fn() -> Work,
+        read: impl FnOnce(R) -> Option<T>,
+    ) -> Result<T, Error> {
+        let node = self.topology.ledger()?;
+        let reply = SCRIPT.run(&node, via, || node.send(via, work())).await?;
+        self.topology.confirm(&node)?;
+        read(node.parse(reply)?).ok_or_else(|| node.garbled())
+    }
+
+    /// Runs an operation that answers with one packed string.
+    fn run<'a, T: Send + 'a>(
+        &'a self,
+        operation: &str,
+        arguments: &[&[u8]],
+        read: impl FnOnce(&mut Packed<'_>) -> Option<T> + Send + 'a,
+    ) -> Pending<'a, T> {
+        let command = self.command(operation).arg(arguments).take();
+        let work = move || Work::Commands(vec![command.clone()]);
+        Box::pin(self.ask(Via::Control, work, |(reply,): (Vec<u8>,)| read(&mut Packed(&reply))))
+    }
+
+    /// Waits for the stream to pass `after`.
+    async fn listen<T>(
+        &self,
+        stream: &Stream,
+        after: Stamp,
+        read: impl FnOnce(&mut Packed<'_>) -> Option<T>,
+    ) -> Result<Option<T>, Error> {
+        let node = self.topology.ledger()?;
+        // The connection is put back only after its reply, so a cancelled wait closes it.
+        let idle = stream.idle.lock().take().filter(|(held, _)| Arc::ptr_eq(held, &node));
+        let mut connection = match idle {
+            Some((_, connection)) => connection,
+            None => node.dialer.dial(Via::Control).await?,
+        };
+        let mut command = redis::cmd("XREAD");
+        command.arg("BLOCK").arg(LISTEN.as_millis() as u64).arg("STREAMS").arg(&stream.key);
+        command.arg(format!("{}-1", after.clock));
+        let limit = LISTEN + self.topology.timing.control;
+        let reply =
+            tokio::time::timeout(limit, command.query_async::<Value>(&mut connection)).await;
+        let reply = reply
+            .map_err(|_| node.dialer.silent(limit))?
+            .map_err(|error| node.dialer.fault(&error))?;
+        self.topology.confirm(&node)?;
+        *stream.idle.lock() = Some((node.clone(), connection));
+        last_string(&reply)
+            .map(|news| read(&mut Packed(news)).ok_or_else(|| node.garbled()))
+            .transpose()
+    }
+}
+
+/// The value of the one entry in an `XREAD` reply, whose nesting differs between RESP2 and RESP3.
+fn last_string(reply: &Value) -> Option<&[u8]> {
+    match reply {
+        Value::BulkString(bytes) => Some(bytes),
+        Value::Array(items) => last_string(items.last()?),
+        Value::Map(pairs) => last_string(&pairs.last()?.1),
+        _ => None,
+    }
+}
+
+fn pack_scopes(scopes: &[ScopeId]) -> Vec<u8> {
+    ScopeId::pack(scopes).collect()
+}
+
+fn pack_in_epoch(epoch: u64, number: u64) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(14);
+    bytes.put_u64(epoch);
+    bytes.put_uint(number, 6);
+    bytes
+}
+
+/// A reply that the script packed.
+struct Packed<'a>(&'a [u8]);
+
+impl Packed<'_> {
+    fn number(&mut self) -> Option<u64> {
+        self.0.try_get_uint(6).ok()
+    }
+
+    fn flag(&mut self) -> Option<bool> {
+        Some(self.0.try_get_u8().ok()? == 1)
+    }
+
+    fn stamp(&mut self) -> Option<Stamp> {
+        Some(Stamp { epoch: self.0.try_get_u64().ok()?, clock: self.number()? })
+    }
+
+    fn head(&mut self) -> Option<Head> {
+        Some(Head { stamp: self.stamp()?, now_ms: self.number()?, roster: self.number()? })
+    }
+
+    fn receipt(&mut self) -> Option<Receipt> {
+        Some(Receipt {
+            head: self.head()?,
+            acked: self.number()?,
+            unsettled: Duration::from_millis(self.number()?),
+        })
+    }
+
+    fn changes(&mut self) -> Vec<(ScopeId, u64)> {
+        std::iter::from_fn(|| Some((ScopeId(self.0.try_get_u64().ok()?), self.number()?))).collect()
+    }
+}
+
+fn read_roster(live: &[Vec<u8>], fields: HashMap<Vec<u8>, Vec<u8>>) -> Option<Roster> {
+    let mut roster = Roster::default();
+    for (field, value) in fields {
+        match field.split_first() {
+            Some((b'p', id)) => {
+                let list = if live.iter().any(|live| live == id) {
+                    &mut roster.live
+                } else {
+                    &mut roster.retired
+                };
+                list.push(Listing { id: u64::from_be_bytes(id.try_into().ok()?), terms: value });
+            }
+            Some((b's', method)) => {
+                let mut value = Packed(&value);
+                let method = ScopeId::unpack(method).next()?;
+                roster.switches.push(Switch {
+                    method,
+                    on: value.flag()?,
+                    version: value.number()?,
+                });
+            }
+            _ => {}
+        }
+    }
+    Some(roster)
+}
+
+impl Ledger for RedisLedger {
+    fn probe<'a>(&'a self, scopes: &'a [ScopeId]) -> Pending<'a, Standing> {
+        let work = || Work::Argument(self.probe.clone(), ScopeId::pack(scopes).collect());
+        Box::pin(self.ask(Via::Caller, work, |reply: Vec<u8>| {
+            let mut reply = Packed(&reply);
+            Some(Standing { head: reply.head()?, changed: reply.number()?, held: reply.flag()? })
+        }))
+    }
+
+    fn record<'a>(&'a self, scopes: &'a [ScopeId]) -> Pending<'a, Receipt> {
+        self.run("record", &[&pack_scopes(scopes)], |reply| reply.receipt())
+    }
+
+    fn hold<'a>(&'a self, scopes: &'a [ScopeId]) -> Pending<'a, Receipt> {
+        self.run("hold", &[&pack_scopes(scopes)], |reply| reply.receipt())
+    }
+
+    fn extend(&self, hold: Stamp) -> Pending<'_, bool> {
+        self.run("extend", &[&pack_in_epoch(hold.epoch, hold.clock)], |reply| reply.flag())
+    }
+
+    fn release<'a>(
+        &'a self,
+        hold: Stamp,
+        scopes: &'a [ScopeId],
+        wake: bool,
+    ) -> Pending<'a, (Receipt, bool)> {
+        let (hold, wake) = (pack_in_epoch(hold.epoch, hold.clock), if wake { b"1" } else { b"0" });
+        self.run("release", &[&hold, &pack_scopes(scopes), wake], |reply| {
+            Some((reply.receipt()?, reply.flag()?))
+        })
+    }
+
+    fn sync(&self, reader: u64, applied: Stamp) -> Pending<'_, Synced> {
+        let applied = pack_in_epoch(applied.epoch, applied.clock);
+        self.run("sync", &[&reader.to_be_bytes(), &applied], |reply| {
+            let (head, floor, from, to) =
+                (reply.head()?, reply.number()?, reply.number()?, reply.number()?);
+            let pace = PACE_PER_READER.saturating_mul(reply.0.try_get_u32().ok()?);
+            let page =
+                Page { from: Stamp { clock: from, ..head.stamp }, to, changes: reply.changes() };
+            Some(Synced { head, floor, page, pace })
+        })
+    }
+
+    fn leave(&self, reader: u64) -> Pending<'_, ()> {
+        self.run("leave", &[&reader.to_be_bytes()], |_| Some(()))
+    }
+
+    fn evict(&self, seen: Head) -> Pending<'_, ()> {
+        self.run("evict", &[&pack_in_epoch(seen.stamp.epoch, seen.now_ms)], |_| Some(()))
+    }
+
+    fn next_change(&self, applied: Stamp) -> Pending<'_, Option<Page>> {
+        Box::pin(self.listen(&self.wakes, applied, |news| {
+            Some(Page { from: news.stamp()?, to: news.number()?, changes: news.changes() })
+        }))
+    }
+
+    fn next_ack(&self, acked: Stamp) -> Pending<'_, Option<Stamp>> {
+        Box::pin(self.listen(&self.acks, acked, |news| news.stamp()))
+    }
+
+    fn announce<'a>(
+        &'a self,
+        announcement: &'a Announcement,
+    ) -> Pending<'a, (Head, Option<Roster>)> {
+        let Announcement { policies, retention_ms, switches, forget, known } = announcement;
+        let mut packed_switches = Vec::new();
+        for switch in switches {
+            packed_switches.put_u64(switch.method.0);
+            packed_switches.put_u8(switch.on.into());
+            packed_switches.put_uint(switch.version, 6);
+        }
+        let mut command = self.command("announce");
+        command
+            .arg(known.map(|(epoch, version)| pack_in_epoch(epoch, version)).unwrap_or_default());
+        command.arg(retention_ms).arg(packed_switches);
+        command.arg(forget.iter().flat_map(|id| id.to_be_bytes()).collect::<Vec<_>>());
+        for listing in policies {
+            command.arg(&listing.id.to_be_bytes()).arg(&listing.terms);
+        }
+        let work = move || Work::Commands(vec![command.clone()]);
+        Box::pin(self.ask(Via::Control, work, |mut replies: Vec<Value>| {
+            let (head, live, fields): (Vec<u8>, Vec<Vec<u8>>, HashMap<_, _>) =
+                redis::from_redis_value(replies.pop()?).ok()?;
+            let roster = if fields.is_empty() { None } else { Some(read_roster(&live, fields)?) };
+            Some((Packed(&head).head()?, roster))
+        }))
+    }
+
+    fn switch(&self, method: ScopeId, on: bool) -> Pending<'_, Receipt> {
+        self.run("switch", &[&method.to_bytes(), if on { b"1" } else { b"0" }], |reply| {
+            reply.receipt()
+        })
+    }
+
+    fn stats(&self) -> Pending<'_, LedgerStats> {
+        self.run("stats", &[], |reply| {
+            Some(LedgerStats {
+                readers: reply.number()?,
+                holds: reply.number()?,
+                scopes: reply.number()?,
+                reach_ms: reply.number()?,
+            })
+        })
+    }
+}

@@ -1,0 +1,170 @@
+//! One Redis server, and the connections that this process holds to it.
+
+use std::{sync::Arc, time::Duration};
+
+use arc_swap::ArcSwap;
+use deadpool::managed::Manager as _;
+use deadpool_redis::{Connection, Pool};
+use redis::{Cmd, RedisError, Value, aio::MultiplexedConnection};
+use tokio::runtime::{Handle, Id};
+
+use super::lane::{Lane, Work};
+use crate::{Error, ErrorKind};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub(super) struct Timing {
+    /// For calls that a read waits on.
+    read: Duration,
+    /// For writes and housekeeping, where giving up costs more than a miss.
+    pub control: Duration,
+    pub background: Handle,
+}
+
+impl Timing {
+    pub fn new(read: Duration, background: Handle) -> Self {
+        Self { read, control: read.max(Duration::from_millis(500)), background }
+    }
+}
+
+/// Which connection a call takes.
+#[derive(Clone, Copy)]
+pub(super) enum Via {
+    /// One that the caller's own runtime drives, so that a hit never changes threads.
+    Caller,
+    /// The one that the cache's thread drives, which a busy application cannot starve.
+    Control,
+}
+
+/// How to reach a server.
+#[derive(Clone)]
+pub(super) struct Dialer {
+    /// Never holds a password.
+    pub name: Arc<str>,
+    pool: Pool,
+}
+
+impl Dialer {
+    /// Takes a connection out of the pool for good, which leaves its place free for the pool's
+    /// other users. The cache's thread needs one of its own making: a connection is driven by
+    /// the runtime that opened it.
+    pub async fn dial(&self, via: Via) -> Result<MultiplexedConnection, Error> {
+        let connecting = async {
+            match via {
+                Via::Control => {
+                    self.pool.manager().create().await.map_err(|error| self.fault(&error))
+                }
+                Via::Caller => match self.pool.get().await {
+                    Ok(pooled) => Ok(Connection::take(pooled)),
+                    Err(deadpool_redis::PoolError::Backend(error)) => Err(self.fault(&error)),
+                    Err(error) => Err(Error::store(format!("{}: {error}", self.name))),
+                },
+            }
+        };
+        let connected = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await;
+        let mut connection = connected.map_err(|_| self.silent(CONNECT_TIMEOUT))??;
+        // Callers keep their own time limits.
+        connection.set_response_timeout(Duration::from_secs(3600));
+        Ok(connection)
+    }
+
+    pub fn silent(&self, timeout: Duration) -> Error {
+        Error::store(format!("{} did not answer within {timeout:?}", self.name))
+    }
+
+    pub fn fault(&self, error: &RedisError) -> Error {
+        let text = error.to_string();
+        let lasting = matches!(
+            error.kind(),
+            redis::ErrorKind::AuthenticationFailed | redis::ErrorKind::InvalidClientConfig
+        ) || matches!(
+            error.code(),
+            Some("NOAUTH" | "WRONGPASS" | "NOPERM" | "READONLY" | "FORMAT")
+        ) || [
+            "unknown command",
+            "ACL failure",
+            "The user executing the script",
+            "certificate",
+            "DB index",
+        ]
+        .iter()
+        .any(|sign| text.contains(sign));
+        // An unknown command's error goes on to quote its arguments, which may be a cached value.
+        let text = text.split(", with args").next().unwrap_or_default();
+        let kind = if lasting { ErrorKind::Setting } else { ErrorKind::Store };
+        Error::new(kind, format!("{}: {text}", self.name))
+    }
+}
+
+pub(super) struct Node {
+    pub dialer: Dialer,
+    timing: Timing,
+    /// One lane for each runtime that has called.
+    lanes: ArcSwap<Vec<(Id, Lane)>>,
+    opening: parking_lot::Mutex<()>,
+}
+
+impl Node {
+    pub fn new(name: &str, pool: Pool, timing: Timing) -> Self {
+        let dialer = Dialer { name: name.into(), pool };
+        Self { dialer, timing, lanes: ArcSwap::default(), opening: Default::default() }
+    }
+
+    /// Queues `work` at once. An error reply is a value, not an `Err`.
+    pub fn send(&self, via: Via, work: Work) -> impl Future<Output = Result<Value, Error>> + use<> {
+        let runtime = match via {
+            Via::Caller => Handle::try_current().map(|runtime| runtime.id()).ok(),
+            Via::Control => None,
+        };
+        let runtime = runtime.unwrap_or_else(|| self.timing.background.id());
+        let reply =
+            match self.lanes.load().iter().find(|(id, lane)| *id == runtime && lane.is_open()) {
+                Some((_, lane)) => lane.push(work),
+                None => self.open(runtime).push(work),
+            };
+        async {
+            reply.await.unwrap_or_else(|_| Err(Error::store("too many Redis calls are waiting")))
+        }
+    }
+
+    /// The replies to `commands`, which run in order on one connection.
+    pub async fn pipeline(&self, via: Via, commands: Vec<Cmd>) -> Result<Vec<Value>, Error> {
+        Ok(self.send(via, Work::Commands(commands)).await?.into_sequence().unwrap_or_default())
+    }
+
+    pub async fn query<T: redis::FromRedisValue>(
+        &self,
+        via: Via,
+        command: Cmd,
+    ) -> Result<T, Error> {
+        self.parse(self.pipeline(via, vec![command]).await?.pop().unwrap_or_default())
+    }
+
+    pub fn parse<T: redis::FromRedisValue>(&self, reply: Value) -> Result<T, Error> {
+        let reply = reply.extract_error().map_err(|error| self.dialer.fault(&error))?;
+        redis::from_redis_value(reply).map_err(|_| self.garbled())
+    }
+
+    pub fn garbled(&self) -> Error {
+        Error::store(format!("{} sent a reply of an unexpected shape", self.dialer.name))
+    }
+
+    #[cold]
+    fn open(&self, runtime: Id) -> Lane {
+        let _alone = self.opening.lock();
+        let mut lanes = Vec::clone(&self.lanes.load());
+        lanes.retain(|(_, lane)| lane.is_open());
+        if let Some((_, lane)) = lanes.iter().find(|(id, _)| *id == runtime) {
+            return lane.clone();
+        }
+        let Timing { read, control, background } = &self.timing;
+        let lane = match Handle::try_current().ok().filter(|_| runtime != background.id()) {
+            Some(caller) => Lane::spawn(&caller, self.dialer.clone(), Via::Caller, *read),
+            None => Lane::spawn(background, self.dialer.clone(), Via::Control, *control),
+        };
+        lanes.push((runtime, lane.clone()));
+        self.lanes.store(Arc::new(lanes));
+        lane
+    }
+}

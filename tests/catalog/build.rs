@@ -1,0 +1,8 @@
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    volo_build::Builder::thrift()
+        .add_service("catalog.thrift")
+        .add_service("older.thrift")
+        .filename("generated.rs".into())
+        .write()?;
+    Ok(())
+}

@@ -1,0 +1,3 @@
+//! The library through its public API, in memory and on one Redis.
+
+mod backends;
