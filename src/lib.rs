@@ -9,6 +9,8 @@ mod key;
 mod layer;
 pub mod limits;
 mod policy;
+#[cfg(feature = "zookeeper")]
+pub mod replicated;
 mod stats;
 mod store;
 mod wire;
@@ -26,10 +28,37 @@ pub use crate::{
     key::{ADDRESS, CALLEE_TAGS, Call, Key, KeyExtractor, WithHeaders, WithoutFields},
     layer::{
         CacheLayer, CacheService, InvalidateLayer, InvalidateService, Reading, Request,
-        ResponseFuture, Role, Serving, Standalone, VoloService,
+        ResponseFuture, Role, Serving, Standalone, VoloService, frame,
     },
     policy::{Policy, PolicyBuilder, ReadRule, Scope, Storage, WriteRule},
     stats::{Counts, MethodStats, Reason, Side, Stats},
     store::LedgerStats,
     wire::Value,
 };
+
+/// Compiles the code in the README and the manual.
+#[cfg(doctest)]
+mod manual {
+    macro_rules! pages {
+        ($($(#[$only:meta])* $name:ident: $path:literal),* $(,)?) => {$(
+            $(#[$only])*
+            #[doc = include_str!(concat!("../", $path))]
+            mod $name {}
+        )*};
+    }
+
+    pages! {
+        readme: "README.md",
+        guide: "docs/guide.md",
+        idl: "docs/idl.md",
+        proxy: "docs/proxy.md",
+        freshness: "docs/freshness.md",
+        redis: "docs/redis.md",
+        operations: "docs/operations.md",
+        formats: "docs/formats.md",
+        #[cfg(feature = "zookeeper")]
+        zookeeper: "docs/zookeeper.md",
+        #[cfg(feature = "zookeeper")]
+        replicated: "docs/replicated.md",
+    }
+}

@@ -1,5 +1,6 @@
 //! The layers, and the adapters that fit the engine to Tower and Volo.
 
+pub mod frame;
 mod future;
 mod leaf;
 mod request;

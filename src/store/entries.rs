@@ -57,6 +57,11 @@ pub(crate) struct Usage {
 }
 
 pub(crate) trait Entries: Send + Sync + 'static {
+    /// False for a store that keeps nothing, so that every process fills its own local tier.
+    fn is_shared(&self) -> bool {
+        true
+    }
+
     fn get<'a>(&'a self, key: &'a Digest) -> Pending<'a, Slot>;
 
     /// Tries to claim the key, and then looks it up.

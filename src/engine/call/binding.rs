@@ -106,7 +106,7 @@ impl Binding {
             engine: engine.clone(),
             policy: policy.clone(),
             duty,
-            member: engine.roster.join(terms, duty != Duty::Read),
+            member: engine.roster.join(terms, duty != Duty::Read || !engine.entries.is_shared()),
             reads: reads.collect(),
             writes: writes.collect(),
             routes: routes.map(|(method, route)| (method.as_str().into(), route)).collect(),
@@ -134,8 +134,14 @@ impl Binding {
         matches!(self.duty, Duty::Serve { .. })
     }
 
-    pub(super) fn fills(&self) -> bool {
+    /// Whether this is the last layer before the handler, and so the one that invalidates.
+    pub(super) fn is_last(&self) -> bool {
         self.duty != Duty::Read
+    }
+
+    /// With no shared entries, nobody else can store a result for this process.
+    pub(super) fn fills(&self) -> bool {
+        self.is_last() || !self.engine.entries.is_shared()
     }
 
     /// A server asks the ledger about every hit while writes do not wait for readers. Its caller

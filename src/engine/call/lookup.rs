@@ -204,7 +204,7 @@ impl Lookup {
         value: impl FnOnce() -> Result<V, Reason>,
     ) {
         let local = &self.engine().settings.local;
-        if !local.is_on() || self.read().rule.shadow {
+        if !local.is_on() {
             return;
         }
         let decoded = if TypeId::of::<V>() == TypeId::of::<Bytes>() {

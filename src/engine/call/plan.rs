@@ -46,13 +46,19 @@ pub(crate) enum Plan<V> {
 }
 
 /// The asynchronous rest of a call.
-pub(crate) struct Job(Task);
+pub(crate) struct Job(Box<Task>);
 
 enum Task {
     Read(Lookup),
     Write(WriteJob),
     /// A bypass that the server or the caller must hear of.
     Bypass(Hints, Context),
+}
+
+impl<V> From<Task> for Plan<V> {
+    fn from(task: Task) -> Self {
+        Self::Run(Job(Box::new(task)))
+    }
 }
 
 pub(crate) enum Failure<E> {
@@ -63,7 +69,7 @@ pub(crate) enum Failure<E> {
 
 impl Job {
     pub async fn run<U: Upstream>(self, upstream: U) -> Result<U::Value, Failure<U::Error>> {
-        match self.0 {
+        match *self.0 {
             Task::Read(lookup) => {
                 let span =
                     tracing::debug_span!("thrift_cache.read", method = %lookup.read().method);
@@ -134,7 +140,7 @@ impl Binding {
                 Scratch::with(|scratch| self.plan_read(route, call, scratch))
                     .unwrap_or_else(|reason| self.bypass(&self.reads[route], reason))
             }
-            Some(&Route::Write(route)) => Plan::Run(Job(Task::Write(self.plan_write(route, call)))),
+            Some(&Route::Write(route)) => Task::Write(self.plan_write(route, call)).into(),
             None => {
                 self.unlisted.passed(Passed::Bypass, Reason::Unlisted);
                 Plan::Pass
@@ -149,7 +155,7 @@ impl Binding {
         call: &Inbound<'_, A>,
     ) -> WriteJob {
         Scratch::with(|scratch| {
-            let readable = self.fills() && scratch.read_args(call, usize::MAX).is_ok();
+            let readable = self.is_last() && scratch.read_args(call, usize::MAX).is_ok();
             WriteJob::new(
                 self.clone(),
                 route,
@@ -183,7 +189,7 @@ impl Binding {
         if told.order == Some(Order::Bypass) {
             return Err(Reason::Requested);
         }
-        if rule.shadow && !self.fills() {
+        if rule.shadow && !self.is_last() {
             return Err(Reason::Shadow);
         }
         if engine.backlog.is_overdue() {
@@ -233,7 +239,7 @@ impl Binding {
         if let Some(reason) = self.member.bars(read.method_scope) {
             return Err(reason);
         }
-        Ok(Plan::Run(Job(Task::Read(Lookup {
+        Ok(Task::Read(Lookup {
             binding: self.clone(),
             route: index,
             key: KeyBytes { bytes: SmallVec::from_slice(key), identity },
@@ -244,7 +250,8 @@ impl Binding {
             refresh: told.order == Some(Order::Refresh),
             verify,
             context: if has_context { Context::current() } else { Context::default() },
-        }))))
+        })
+        .into())
     }
 
     /// Writes the call's key, and returns where its identity ends.
@@ -329,7 +336,7 @@ impl Binding {
         if let Some(trace) = &context.trace {
             trace.spoil(Reason::DependencyUnscoped);
         }
-        if self.fills() {
+        if self.is_last() {
             acknowledge_control();
         }
         // The server cannot see that a call went out of its way, nor that its caller's own
@@ -338,7 +345,7 @@ impl Binding {
             matches!(reason, Reason::Requested | Reason::Routed | Reason::InvalidationPending);
         let order = unseen.then_some(Order::Bypass).or(context.order()).filter(|_| !self.serves());
         match order.is_some() || context.controlled.is_some() {
-            true => Plan::Run(Job(Task::Bypass(Hints { key: None, order }, context))),
+            true => Task::Bypass(Hints { key: None, order }, context).into(),
             false => Plan::Pass,
         }
     }

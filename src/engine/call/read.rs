@@ -91,7 +91,7 @@ impl Lookup {
     }
 
     async fn without_cache<U: Upstream>(&self, upstream: U) -> Result<Answer<U::Value>, U::Error> {
-        if self.binding.fills() {
+        if self.binding.is_last() {
             acknowledge_control();
         }
         if self.read().rule.shadow {

@@ -21,10 +21,10 @@ use crate::{
 const RECORDING_DELAY: Duration = Duration::from_millis(500);
 
 impl Lookup {
-    /// Checks a sampled hit. Only a layer that fills can be sure that the answer is not the
+    /// Checks a sampled hit. Only the last layer can be sure that the answer is not the
     /// cache's own, so a reading client asks the server to do it.
     pub async fn verify<V: Payload>(&self, cached: V, from: Provenance, call: Detached<V>) {
-        if !self.binding.fills() {
+        if !self.binding.is_last() {
             let _ = call.call(Hints { key: None, order: Some(Order::Verify) }).await;
             return;
         }
@@ -38,7 +38,7 @@ impl Lookup {
 
     /// Calls the service, and counts what the cache would have done.
     pub async fn shadow<U: Upstream>(&self, upstream: U) -> Result<Answer<U::Value>, U::Error> {
-        let found = match self.find_stored::<U::Value>().await {
+        let found = match self.find::<U::Value>(false).await {
             Ok(found) if found.lasts(Duration::ZERO) => found,
             missed => {
                 return self

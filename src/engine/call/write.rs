@@ -69,7 +69,7 @@ impl WriteJob {
     pub async fn run<U: Upstream>(self, upstream: U) -> Result<U::Value, Failure<U::Error>> {
         let engine = self.engine();
         self.route().counters.count(Event::Write);
-        if !self.binding.fills() {
+        if !self.binding.is_last() {
             let result = upstream.call(Hints::default()).await;
             if engine.is_eventual() {
                 engine.reader.catch_up();

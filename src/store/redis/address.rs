@@ -139,7 +139,7 @@ impl Address {
             return Ok(info);
         }
         // rustls panics if it has to choose between providers. An earlier choice stands.
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let read = |name| {
             let path = self.options.get(name).map(|path| decoded(path));
             let read = |path| {

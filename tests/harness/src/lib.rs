@@ -5,6 +5,8 @@ pub mod fixture;
 pub mod process;
 pub mod redis;
 pub mod relay;
+pub mod topologies;
+pub mod zookeeper;
 
 use std::time::{Duration, Instant};
 

@@ -1,0 +1,1 @@
+//! Raw Thrift messages, for services with no generated code.

@@ -1,0 +1,1 @@
+//! Named objects, kept decoded in every process.

@@ -1,0 +1,1 @@
+//! Redis Sentinel and Redis Cluster deployments.

@@ -1,0 +1,1 @@
+//! The ledger and replicated objects, on a real ZooKeeper ensemble.
