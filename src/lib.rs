@@ -5,6 +5,9 @@ mod cache;
 mod clock;
 mod engine;
 mod error;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
 mod key;
 mod layer;
 pub mod limits;

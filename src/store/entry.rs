@@ -113,3 +113,34 @@ fn decompress(body: &[u8]) -> Option<Vec<u8>> {
         (size <= MAX_RESULT_BYTES).then(|| lz4_flex::block::decompress(block, size))?.ok()?;
     (result.len() == size).then_some(result)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn entry(result: Vec<u8>) -> Entry {
+        let (stamp, scopes) = (Stamp { epoch: 7, clock: 9 }, Scopes::from_slice(&[ScopeId(3)]));
+        Entry { stamp, guard: [5; 16], stored_ms: 11, ttl_ms: 13, scopes, result: result.into() }
+    }
+
+    #[test]
+    fn damage_behind_a_valid_checksum_is_no_panic() {
+        let mut rng = fastrand::Rng::with_seed(3);
+        for size in [0, 100, COMPRESS_FROM].repeat(100) {
+            let mut bytes = entry(vec![1; size]).encode();
+            bytes.truncate(bytes.len() - CHECKSUM_BYTES);
+            crate::fuzz::entry(&bytes);
+            let at = rng.usize(..bytes.len());
+            bytes[at] = rng.u8(..);
+            crate::fuzz::entry(&bytes);
+        }
+    }
+
+    #[test]
+    fn a_result_that_would_expand_past_the_limit_is_refused() {
+        assert!(Entry::decode(entry(vec![0; MAX_RESULT_BYTES]).encode()).is_ok());
+        let bomb = entry(vec![0; MAX_RESULT_BYTES + 1]).encode();
+        assert!(bomb.len() < MAX_RESULT_BYTES / 100);
+        assert_eq!(Entry::decode(bomb).err(), Some(Unreadable::Damaged));
+    }
+}

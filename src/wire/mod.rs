@@ -4,6 +4,8 @@ mod canonical;
 mod footprint;
 mod path;
 mod reader;
+#[cfg(test)]
+mod tests;
 mod value;
 
 use bytes::BytesMut;

@@ -1,3 +1,16 @@
 //! The library through its public API, in memory and on one Redis.
 
 mod backends;
+mod dependencies;
+mod expiry;
+mod keys;
+mod limits;
+mod observability;
+mod processes;
+mod redis_store;
+mod settings;
+mod standalone;
+mod support;
+mod tower_contract;
+mod verification;
+mod volo_calls;

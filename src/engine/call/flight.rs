@@ -112,3 +112,51 @@ impl Drop for Leader<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod races {
+    use shuttle::{
+        Runner,
+        future::block_on,
+        scheduler::RandomScheduler,
+        sync::atomic::{AtomicU64, Ordering::SeqCst},
+        thread,
+    };
+
+    use super::*;
+
+    /// Each caller first writes. A result that it takes from its second flight must show that
+    /// write, and no caller may be left waiting, even when a leader is dropped.
+    #[test]
+    fn a_second_flight_began_after_its_waiter_arrived() {
+        let call = |flights: &Flights, data: &AtomicU64, gives_up: bool| {
+            let written = data.fetch_add(1, SeqCst) + 1;
+            for began_later in (0..).map(|round| round > 0) {
+                match flights.join(b"key", false, Duration::MAX) {
+                    Seat::Leader(_) if gives_up => return,
+                    Seat::Leader(leader) => {
+                        let fetched = data.load(SeqCst);
+                        return leader.land(|| Landing::Result(Arc::new(fetched)));
+                    }
+                    Seat::Waiter(landing) => {
+                        if let (Ok(Landing::Result(shared)), true) =
+                            (block_on(landing), began_later)
+                        {
+                            return assert!(*shared.downcast_ref::<u64>().unwrap() >= written);
+                        }
+                    }
+                }
+            }
+        };
+        Runner::new(RandomScheduler::new_from_seed(1, 5000), Default::default()).run(move || {
+            let (flights, data) = (Flights::default(), AtomicU64::new(0));
+            thread::scope(|threads| {
+                for caller in 0..4 {
+                    let (flights, data) = (&flights, &data);
+                    threads.spawn(move || call(flights, data, caller == 0));
+                }
+            });
+            assert!(flights.table().flights.is_empty());
+        });
+    }
+}

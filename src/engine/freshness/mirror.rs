@@ -175,3 +175,6 @@ impl Mirror {
         self.distrusted_before.fetch_max(now.0, SeqCst);
     }
 }
+
+#[cfg(test)]
+mod races;

@@ -1,0 +1,54 @@
+//! What must hold for any bytes. The fuzz targets and the property tests both assert it.
+
+use bytes::Bytes;
+
+use crate::{
+    key::Scopes,
+    policy::Tags,
+    store::Entry,
+    wire::{self, Outcome, Path, Protocol, Value},
+};
+
+/// Walks `bytes` as a struct in each protocol.
+pub fn walker(bytes: &[u8]) {
+    let _ = wire::footprint(bytes);
+    for protocol in [Protocol::Binary, Protocol::Compact] {
+        let _ = Outcome::of(bytes, protocol);
+        let valid = wire::validate(bytes, protocol);
+        let mut canonical = Vec::new();
+        if wire::canonicalize(bytes, protocol, &mut canonical).is_err() {
+            continue;
+        }
+        assert_eq!(valid, Ok(()));
+        assert!(canonical.len() <= 8 * bytes.len());
+        let mut again = Vec::new();
+        assert_eq!(wire::canonicalize(&canonical, Protocol::Binary, &mut again), Ok(()));
+        assert_eq!(again, canonical);
+
+        let value = Value::of_struct(&canonical);
+        let mut smaller = Vec::new();
+        Path::omit(&[&[1, 2], &[3]], value, &mut smaller);
+        assert_eq!(wire::validate(&smaller, Protocol::Binary), Ok(()));
+        assert!(Value::of_struct(&smaller).field(3).is_none());
+        let tags =
+            Tags::parse(&["a{1}b{2.1|c}".into(), "{1.1.1}".into()]).expect("they are templates");
+        let _ = tags.render(value, None, &mut Scopes::new());
+    }
+}
+
+/// Reads `bytes` as an entry, with and without a checksum that fits, and stores them in one.
+pub fn entry(bytes: &[u8]) {
+    let _ = Entry::decode(bytes.to_vec());
+    let _ = Entry::stamp_of(bytes);
+    let Ok(mut entry) = Entry::decode([bytes, &crc32fast::hash(bytes).to_be_bytes()].concat())
+    else {
+        return;
+    };
+    for result in [entry.result.clone(), Bytes::from(bytes.repeat(bytes.len() % 512))] {
+        entry.result = result;
+        let again = Entry::decode(entry.encode()).expect("what was written can be read");
+        assert!(again.result == entry.result && again.scopes == entry.scopes);
+        assert_eq!((again.stamp, again.guard), (entry.stamp, entry.guard));
+        assert_eq!((again.stored_ms, again.ttl_ms), (entry.stored_ms, entry.ttl_ms));
+    }
+}
