@@ -5,7 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use super::{Policy, Read, ReadRule, Rules, Write, WriteRule};
+use super::{
+    Policy, Read, ReadRule, Rules, Write, WriteRule,
+    idl::{Outline, unknown},
+};
 use crate::{Error, ErrorKind};
 
 /// Collects the rules of a [`Policy`]. Mistakes come out of [`build`](Self::build).
@@ -18,6 +21,8 @@ pub struct PolicyBuilder {
     reads: Vec<(String, ReadRule)>,
     writes: Vec<(String, WriteRule)>,
     shadow: bool,
+    outline: Outline,
+    mistake: Option<Error>,
 }
 
 impl PolicyBuilder {
@@ -29,7 +34,13 @@ impl PolicyBuilder {
             reads: Vec::new(),
             writes: Vec::new(),
             shadow: false,
+            outline: Outline::default(),
+            mistake: None,
         }
+    }
+
+    pub(super) fn outlined(self, outline: Outline) -> Self {
+        Self { outline, ..self }
     }
 
     /// Caches `method`.
@@ -42,6 +53,18 @@ impl PolicyBuilder {
     pub fn write(mut self, method: impl Into<String>, rule: WriteRule) -> Self {
         self.writes.push((method.into(), rule));
         self
+    }
+
+    /// Changes the rule of a method that is cached already, as by an annotation in the IDL.
+    pub fn map_read(mut self, method: &str, change: impl FnOnce(ReadRule) -> ReadRule) -> Self {
+        let mistake = replace(&mut self.reads, "cached method", method, change).err();
+        Self { mistake: self.mistake.or(mistake), ..self }
+    }
+
+    /// Changes the rule of a method that invalidates already, as by an annotation in the IDL.
+    pub fn map_write(mut self, method: &str, change: impl FnOnce(WriteRule) -> WriteRule) -> Self {
+        let mistake = replace(&mut self.writes, "invalidating method", method, change).err();
+        Self { mistake: self.mistake.or(mistake), ..self }
     }
 
     /// Says that a header never changes a result. Well-known tracing headers are ignored already.
@@ -70,8 +93,12 @@ impl PolicyBuilder {
         if service.is_empty() {
             return Err(Error::setting("the policy's service name is empty"));
         }
+        if let Some(mistake) = self.mistake {
+            return Err(mistake.causing(ErrorKind::Setting, &service));
+        }
         let at = |method: &str| {
-            let place = format!("{service}.{method}");
+            let origin = self.outline.origins.get(method).cloned();
+            let place = origin.unwrap_or_else(|| format!("{service}.{method}"));
             move |error: Error| error.causing(ErrorKind::Setting, &place)
         };
         let mut named = BTreeSet::new();
@@ -101,6 +128,20 @@ impl PolicyBuilder {
             reads,
             writes,
             shadow: self.shadow || all_shadow,
+            outline: self.outline,
         })))
     }
+}
+
+fn replace<R>(
+    rules: &mut Vec<(String, R)>,
+    what: &str,
+    method: &str,
+    change: impl FnOnce(R) -> R,
+) -> Result<(), Error> {
+    let at = rules.iter().position(|(name, _)| name == method);
+    let at = at.ok_or_else(|| unknown(what, method, rules.iter().map(|(name, _)| name)))?;
+    let (name, rule) = rules.swap_remove(at);
+    rules.push((name, change(rule)));
+    Ok(())
 }

@@ -1,6 +1,7 @@
 //! What is cached, and what each write invalidates.
 
 mod builder;
+mod idl;
 mod read;
 mod scope;
 mod template;
@@ -49,6 +50,7 @@ pub(crate) struct Rules {
     pub writes: BTreeMap<String, Arc<Write>>,
     /// Nothing is served, so no write has a reason to wait.
     pub shadow: bool,
+    outline: idl::Outline,
 }
 
 impl Policy {
@@ -60,6 +62,16 @@ impl Policy {
     /// The service's name.
     pub fn service(&self) -> &str {
         &self.0.service
+    }
+
+    /// Whether `method` has a [`ReadRule`].
+    pub fn caches(&self, method: &str) -> bool {
+        self.0.reads.contains_key(method)
+    }
+
+    /// Whether `method` has a [`WriteRule`].
+    pub fn invalidates_on(&self, method: &str) -> bool {
+        self.0.writes.contains_key(method)
     }
 }
 

@@ -179,6 +179,15 @@ impl fmt::Debug for ReadRule {
             .field("ttl", &self.ttl)
             .field("tags", &self.tags)
             .field("vary", &self.vary)
+            .field("key", &self.extractor.as_ref().map(|extractor| extractor.version()))
+            .field("void", &self.void)
+            .field("refresh_ahead", &self.refresh_ahead)
+            .field("stale_while_revalidate", &self.stale_while_revalidate)
+            .field("stale_if_error", &self.stale_if_error)
+            .field("soft_timeout", &self.soft_timeout)
+            .field("exceptions", &self.exceptions)
+            .field("verify", &self.verify)
+            .field("shadow", &self.shadow)
             .finish_non_exhaustive()
     }
 }

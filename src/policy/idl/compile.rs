@@ -1,0 +1,121 @@
+//! Turns a service's annotations into a policy.
+
+use std::{collections::HashSet, time::Duration};
+
+use super::{
+    Outline,
+    files::Place,
+    fingerprint::fingerprint,
+    reads,
+    service::{Declared, Interface},
+    spelling::unknown,
+    syntax::Annotation,
+    writes,
+};
+use crate::{Error, ErrorKind, Policy, PolicyBuilder, ReadRule, WriteRule};
+
+const SERVICE_KEYS: &[&str] =
+    &["cache.ignore_headers", "cache.external_services", "cache.schema", "cache.shadow"];
+
+pub(super) fn compile(root: Place<'_>, name: &str) -> Result<PolicyBuilder, Error> {
+    let service = Interface::find(root, name)?;
+    let schema = fingerprint(&service).map_err(|(method, error)| {
+        error.causing(ErrorKind::Setting, &origin(&service, method, method.line))
+    })?;
+    let mut builder = Policy::builder(service.name).schema(schema);
+    let mut outline = Outline::default();
+    for (name, place, declared) in service.lineage.iter().rev() {
+        let at = |line| format!("{}:{line}: {name}", place.name());
+        builder = fold(&declared.annotations, builder, at, apply_to_service)?;
+        outline.note(None, &declared.annotations);
+    }
+    for &method in &service.methods {
+        builder = add_method(builder, &service, method)?;
+        outline.note(Some(&method.name), &method.annotations);
+        outline.origins.insert(method.name.clone(), origin(&service, method, method.line));
+        outline.oneway.extend(method.oneway.then(|| method.name.clone()));
+    }
+    Ok(builder.outlined(outline))
+}
+
+fn origin(service: &Interface<'_>, method: Declared<'_>, line: usize) -> String {
+    format!("{}:{line}: {}.{}", method.place.name(), service.name, method.name)
+}
+
+/// Applies each annotation, and says where the one at fault is.
+fn fold<T>(
+    annotations: &[Annotation],
+    start: T,
+    at: impl Fn(usize) -> String,
+    apply: impl Fn(T, &Annotation) -> Result<T, Error>,
+) -> Result<T, Error> {
+    let mut seen = HashSet::new();
+    annotations.iter().try_fold(start, |so_far, annotation| {
+        let Annotation { line, key, .. } = annotation;
+        match seen.insert(key) {
+            true => apply(so_far, annotation),
+            // Compilers disagree about whether the last one replaces the others.
+            false => Err(Error::setting("it is given twice; a list is separated by commas")),
+        }
+        .map_err(|error| error.causing(ErrorKind::Setting, &format!("{}: {key}", at(*line))))
+    })
+}
+
+fn apply_to_service(
+    builder: PolicyBuilder,
+    annotation: &Annotation,
+) -> Result<PolicyBuilder, Error> {
+    Ok(match annotation.key.as_str() {
+        "cache.ignore_headers" => {
+            annotation.list()?.into_iter().fold(builder, PolicyBuilder::ignore_header)
+        }
+        "cache.external_services" => annotation.list().map(|_| builder)?,
+        "cache.schema" => builder.schema(annotation.text()?),
+        "cache.shadow" if annotation.flag()? => builder.shadow(),
+        "cache.shadow" => builder,
+        key if reads::KEYS.contains(&key) || writes::KEYS.contains(&key) => {
+            return Err(Error::setting("it belongs on a method, not on a service"));
+        }
+        key => return Err(unknown("annotation", key, SERVICE_KEYS)),
+    })
+}
+
+fn add_method(
+    builder: PolicyBuilder,
+    service: &Interface<'_>,
+    method: Declared<'_>,
+) -> Result<PolicyBuilder, Error> {
+    let at = |line| origin(service, method, line);
+    // A misspelt `cache.ttl` must be reported before the keys that would need it.
+    fold(&method.annotations, (), at, |(), annotation| match annotation.key.as_str() {
+        _ if method.oneway => Err(Error::setting(
+            "a oneway method has no result to cache, and no reply to say that it has written",
+        )),
+        key if reads::KEYS.contains(&key) || writes::KEYS.contains(&key) => Ok(()),
+        key if SERVICE_KEYS.contains(&key) => {
+            Err(Error::setting("it belongs after the service's closing brace"))
+        }
+        key => Err(unknown("annotation", key, reads::KEYS.iter().chain(writes::KEYS))),
+    })?;
+    let is_for_reads = |annotation: &Annotation| reads::KEYS.contains(&annotation.key.as_str());
+    Ok(if method.is_cached() {
+        let rule = ReadRule { void: method.returns.is_none(), ..ReadRule::ttl(Duration::ZERO) };
+        let apply = |rule, annotation: &Annotation| match is_for_reads(annotation) {
+            true => reads::apply(rule, method, annotation),
+            false => {
+                Err(Error::setting("a method with cache.ttl is a read, and cannot also write"))
+            }
+        };
+        builder.read(&method.name, fold(&method.annotations, rule, at, apply)?)
+    } else if method.annotations.is_empty() {
+        builder
+    } else {
+        let apply = |rule, annotation: &Annotation| match is_for_reads(annotation) {
+            true => Err(Error::setting(
+                "it needs cache.ttl; the keys of a write start with cache.invalidate_",
+            )),
+            false => writes::apply(rule, service, method, annotation),
+        };
+        builder.write(&method.name, fold(&method.annotations, WriteRule::new(), at, apply)?)
+    })
+}

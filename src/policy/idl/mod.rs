@@ -1,0 +1,126 @@
+//! Policies that are written as annotations in a Thrift IDL. `docs/idl.md` is the reference.
+
+mod compile;
+mod files;
+mod fingerprint;
+mod lexer;
+mod parser;
+mod paths;
+mod reads;
+mod service;
+mod spelling;
+mod syntax;
+mod types;
+mod values;
+mod writes;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
+
+pub(super) use self::spelling::unknown;
+use self::{compile::compile, files::Files, syntax::Annotation};
+use crate::{Error, Policy, PolicyBuilder};
+
+/// What an IDL says of a service beside its rules. A policy built in code has an empty one.
+#[derive(Debug, Default)]
+pub(crate) struct Outline {
+    /// The file and the line of each method, for errors.
+    pub origins: BTreeMap<String, String>,
+    oneway: BTreeSet<String>,
+    written: Vec<(Option<String>, Vec<Setting>)>,
+}
+
+/// An annotation's key and value.
+type Setting = (String, String);
+
+impl Outline {
+    fn note(&mut self, method: Option<&str>, annotations: &[Annotation]) {
+        let settings = annotations.iter().map(|Annotation { key, value, .. }| {
+            (key.clone(), value.clone().unwrap_or_else(|| "true".into()))
+        });
+        self.written.push((method.map(str::to_owned), settings.collect()));
+    }
+}
+
+impl Policy {
+    /// Reads the policy of `service` from the `cache.*` annotations in an IDL's text. If the
+    /// service uses names from included files, use [`from_idl_file`](Self::from_idl_file).
+    ///
+    /// ```
+    /// let idl = r#"
+    ///     service Prices {
+    ///       i64 price(1: i64 id) (cache.ttl = "10m", cache.tags = "price:{id}")
+    ///       void set_price(1: i64 id, 2: i64 cents) (cache.invalidate_tags = "price:{id}")
+    ///     }"#;
+    /// let policy = thrift_cache::Policy::from_idl(idl, "Prices")?;
+    /// assert!(policy.caches("price") && policy.invalidates_on("set_price"));
+    /// # Ok::<(), thrift_cache::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`ErrorKind::Setting`](crate::ErrorKind::Setting), with the line, the method, and the
+    /// nearest right name if one is misspelt.
+    pub fn from_idl(text: &str, service: &str) -> Result<Self, Error> {
+        PolicyBuilder::from_idl(text, service)?.build()
+    }
+
+    /// Reads the policy of `service` from an IDL file and from those that it includes. To search
+    /// more folders for them, use [`PolicyBuilder::from_idl_file`].
+    pub fn from_idl_file(path: impl AsRef<Path>, service: &str) -> Result<Self, Error> {
+        PolicyBuilder::from_idl_file(path, service, &[])?.build()
+    }
+
+    /// Reads the policy of each service that an IDL file declares, in the order of their names.
+    pub fn all_from_idl_file(
+        path: impl AsRef<Path>,
+        include_dirs: &[PathBuf],
+    ) -> Result<Vec<Self>, Error> {
+        let files = Files::load(path.as_ref(), include_dirs)?;
+        let services = files.root().document().services.keys();
+        services.map(|service| compile(files.root(), service)?.build()).collect()
+    }
+
+    /// Whether the IDL that this policy came from declares `method` as `oneway`.
+    pub fn is_oneway(&self, method: &str) -> bool {
+        self.0.outline.oneway.contains(method)
+    }
+
+    /// The `cache.*` keys and values in the IDL that this policy came from: the service's own,
+    /// under `None`, and then those of each method, whether it has any or not.
+    pub fn annotations(&self) -> impl Iterator<Item = (Option<&str>, &[(String, String)])> {
+        self.0.outline.written.iter().map(|(method, settings)| (method.as_deref(), &settings[..]))
+    }
+}
+
+impl PolicyBuilder {
+    /// Starts from the annotations that [`Policy::from_idl`] reads, so that code can add to them.
+    ///
+    /// ```
+    /// use thrift_cache::{PolicyBuilder, Storage};
+    ///
+    /// let policy = PolicyBuilder::from_idl(catalog::IDL, "Catalog")?
+    ///     .map_read("search", |rule| {
+    ///         rule.store_if(|items| match items.elements().next() {
+    ///             Some(_) => Storage::Store,
+    ///             None => Storage::Skip,
+    ///         })
+    ///     })
+    ///     .build()?;
+    /// # Ok::<(), thrift_cache::Error>(())
+    /// ```
+    pub fn from_idl(text: &str, service: &str) -> Result<Self, Error> {
+        compile(Files::of_text(text)?.root(), service)
+    }
+
+    /// Starts from the annotations in an IDL file. An `include` is sought beside the file that
+    /// has it, and then in each of `include_dirs`, as with the compiler's `-I`.
+    pub fn from_idl_file(
+        path: impl AsRef<Path>,
+        service: &str,
+        include_dirs: &[PathBuf],
+    ) -> Result<Self, Error> {
+        compile(Files::load(path.as_ref(), include_dirs)?.root(), service)
+    }
+}

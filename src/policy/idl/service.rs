@@ -1,0 +1,88 @@
+//! A service with all that it inherits.
+
+use std::{collections::HashSet, ops::Deref};
+
+use super::{
+    files::Place,
+    spelling::unknown,
+    syntax::{Method, Service},
+};
+use crate::{Error, ErrorKind, limits::MAX_DEPTH};
+
+/// A method, and the file that declares it.
+#[derive(Clone, Copy)]
+pub(super) struct Declared<'a> {
+    pub place: Place<'a>,
+    method: &'a Method,
+}
+
+impl Deref for Declared<'_> {
+    type Target = Method;
+
+    fn deref(&self) -> &Method {
+        self.method
+    }
+}
+
+impl<'a> Declared<'a> {
+    pub fn syntax(self) -> &'a Method {
+        self.method
+    }
+
+    pub fn value_of(self, key: &str) -> impl Iterator<Item = &'a str> {
+        let found = self.method.annotations.iter().filter(move |other| other.key == key);
+        found.map(|annotation| annotation.value.as_deref().unwrap_or_default())
+    }
+
+    pub fn is_cached(self) -> bool {
+        self.value_of("cache.ttl").next().is_some()
+    }
+}
+
+pub(super) struct Interface<'a> {
+    /// Without the prefix of its file, as it is on the wire.
+    pub name: &'a str,
+    /// The service itself, and then each that it extends.
+    pub lineage: Vec<(&'a str, Place<'a>, &'a Service)>,
+    pub methods: Vec<Declared<'a>>,
+}
+
+impl<'a> Interface<'a> {
+    pub fn find(place: Place<'a>, name: &'a str) -> Result<Self, Error> {
+        let bare = |name: &'a str| name.rsplit('.').next().unwrap_or(name);
+        let mut lineage = Vec::<(&str, Place<'_>, &Service)>::new();
+        let mut next = Some((place, name));
+        while let Some((from, name)) = next {
+            let found = match lineage.len() {
+                MAX_DEPTH => Err(Error::setting(format!(
+                    "the service `{name}` extends itself, or over {MAX_DEPTH} others"
+                ))),
+                _ => from.find("service", name, |document| &document.services),
+            };
+            let (place, service) =
+                found.map_err(|error| error.causing(ErrorKind::Setting, from.name()))?;
+            lineage.push((bare(name), place, service));
+            next = service.extends.as_deref().map(|base| (place, base));
+        }
+        let mut overridden = HashSet::new();
+        let methods = lineage
+            .iter()
+            .flat_map(|&(_, place, service)| {
+                service.methods.iter().map(move |method| Declared { place, method })
+            })
+            .filter(|declared| overridden.insert(&declared.method.name))
+            .collect();
+        Ok(Self { name: bare(name), lineage, methods })
+    }
+
+    /// The method that a write names.
+    pub fn cached_method(&self, name: &str) -> Result<Declared<'a>, Error> {
+        match self.methods.iter().find(|method| method.name == name) {
+            Some(method) if method.is_cached() => Ok(*method),
+            Some(_) => {
+                Err(Error::setting(format!("`{name}` has no cache.ttl, so it is not cached")))
+            }
+            None => Err(unknown("method", name, self.methods.iter().map(|method| &method.name))),
+        }
+    }
+}

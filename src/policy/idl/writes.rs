@@ -1,0 +1,171 @@
+//! The annotations of a method that changes data.
+
+use super::{
+    paths::{self, Route},
+    reads::{exception, omitted},
+    service::{Declared, Interface},
+    spelling::unknown,
+    syntax::Annotation,
+    types::Typed,
+    values::items,
+};
+use crate::{Error, ErrorKind, Scope, WriteRule};
+
+pub(super) const KEYS: &[&str] = &[
+    "cache.invalidate_tags",
+    "cache.invalidate_methods",
+    "cache.invalidate_keys",
+    "cache.invalidate_services",
+    "cache.invalidate_namespace",
+    "cache.unwritten_on",
+];
+
+/// Adds an annotation with one of the [`KEYS`] to the method's rule.
+pub(super) fn apply(
+    mut rule: WriteRule,
+    service: &Interface<'_>,
+    method: Declared<'_>,
+    annotation: &Annotation,
+) -> Result<WriteRule, Error> {
+    match annotation.key.as_str() {
+        "cache.invalidate_namespace" => {
+            rule.scopes.extend(annotation.flag()?.then(Scope::namespace));
+        }
+        "cache.invalidate_keys" => {
+            for call in annotation.text()?.split_inclusive(')') {
+                let call =
+                    call.trim_start_matches(|next: char| next == ',' || next.is_whitespace());
+                if !call.is_empty() {
+                    rule = key(rule, service, method, call)?;
+                }
+            }
+        }
+        key => {
+            for item in annotation.list()? {
+                rule = match key {
+                    "cache.invalidate_tags" => rule.tag(paths::tag(method, item)?),
+                    "cache.invalidate_methods" => whole_method(rule, service, method, item)?,
+                    "cache.invalidate_services" => whole_service(rule, service, method, item)?,
+                    _ => rule.unwritten_on(exception(method, item)?),
+                };
+            }
+        }
+    }
+    Ok(rule)
+}
+
+/// The service that a write names, or `None` if it is declared to be in another IDL.
+fn other_service<'a>(
+    service: &Interface<'a>,
+    method: Declared<'a>,
+    name: &'a str,
+) -> Result<Option<Interface<'a>>, Error> {
+    let mut files = std::iter::once(method.place).chain(method.place.all());
+    if let Some(place) = files.find(|place| place.get(name, |all| &all.services).is_some()) {
+        return Interface::find(place, name).map(Some);
+    }
+    let annotations = service.lineage.iter().flat_map(|(_, _, service)| &service.annotations);
+    let external: Vec<_> = annotations
+        .filter(|annotation| annotation.key == "cache.external_services")
+        .flat_map(|annotation| items(annotation.value.as_deref().unwrap_or_default()))
+        .collect();
+    if external.contains(&name) {
+        return Ok(None);
+    }
+    let declared = method.place.all().flat_map(|place| place.document().services.keys());
+    Err(unknown("service", name, declared.map(String::as_str).chain(external)).causing(
+        ErrorKind::Setting,
+        "a service must be in an included file or in cache.external_services",
+    ))
+}
+
+impl Interface<'_> {
+    /// Entries of an inherited method are stored under the name of the service that was called.
+    fn inherits_from(&self, other: &str) -> bool {
+        self.lineage.iter().skip(1).any(|(name, ..)| *name == other)
+    }
+}
+
+fn whole_service(
+    rule: WriteRule,
+    service: &Interface<'_>,
+    method: Declared<'_>,
+    name: &str,
+) -> Result<WriteRule, Error> {
+    let name = other_service(service, method, name)?.map_or(name, |other| other.name);
+    let rule = rule.scope(Scope::service(name));
+    Ok(if service.inherits_from(name) { rule.scope(Scope::service(service.name)) } else { rule })
+}
+
+fn whole_method(
+    rule: WriteRule,
+    service: &Interface<'_>,
+    method: Declared<'_>,
+    name: &str,
+) -> Result<WriteRule, Error> {
+    let Some((owner, name)) = name.rsplit_once('.') else {
+        return service.cached_method(name).map(|_| rule.method(name));
+    };
+    let other = other_service(service, method, owner)?;
+    other.as_ref().map(|other| other.cached_method(name)).transpose()?;
+    let owner = other.map_or(owner, |other| other.name);
+    let rule = rule.scope(Scope::method(owner, name));
+    Ok(if service.inherits_from(owner) {
+        rule.scope(Scope::method(service.name, name))
+    } else {
+        rule
+    })
+}
+
+/// Adds one call, written `get_item(item.id)` or `get_item(id = item.id)`.
+fn key(
+    rule: WriteRule,
+    service: &Interface<'_>,
+    method: Declared<'_>,
+    call: &str,
+) -> Result<WriteRule, Error> {
+    let (name, given) =
+        call.strip_suffix(')').and_then(|call| call.split_once('(')).ok_or_else(|| {
+            Error::setting(format!("{call:?} is not a call, such as \"get_item(id = item.id)\""))
+        })?;
+    let name = name.trim();
+    let read = service.cached_method(name)?;
+    let mut args = Vec::new();
+    for (nth, item) in items(given).enumerate() {
+        let (arg, path) = match (item.split_once('='), read.args.get(nth)) {
+            (Some((arg, path)), _) => (arg.trim(), path.trim()),
+            (None, Some(arg)) => (arg.name.as_str(), item),
+            (None, None) => return Err(Error::setting(format!("`{name}` takes fewer arguments"))),
+        };
+        let arg = paths::field("argument", &read.args, arg)?;
+        let (wanted, route) = (Typed::of(read.place, arg), Route::in_args(method, path)?);
+        if !wanted.matches(route.end)? {
+            return Err(Error::setting(format!(
+                "`{path}` is not of the type of `{}` in `{name}`, so it would never match a call",
+                arg.name
+            )));
+        }
+        let mut fields = route.fields.iter().map(|(_, field)| *field).chain([arg]);
+        let defaulted = fields.find(|field| field.default.is_some());
+        if let Some(field) = defaulted.or(wanted.defaulted_field()?) {
+            return Err(Error::setting(format!(
+                "`{}` has a default, so one call has two keys, with it and without; use a tag",
+                field.name
+            )));
+        }
+        if args.iter().any(|(id, _)| *id == arg.id) {
+            return Err(Error::setting(format!("`{}` is given twice", arg.name)));
+        }
+        args.push((arg.id, route.ids()));
+    }
+    let omitted = omitted(read)?;
+    let is_settled =
+        |id: i16| args.iter().any(|(given, _)| *given == id) || omitted.contains(&id.to_string());
+    if let Some(arg) = read.args.iter().find(|arg| !is_settled(arg.id)) {
+        return Err(Error::setting(format!(
+            "the call of `{name}` lacks its argument `{}`; a tag can cover all its values",
+            arg.name
+        )));
+    }
+    Ok(rule.key(name, args))
+}

@@ -1,0 +1,177 @@
+//! Annotations give the rules that code would.
+
+use std::time::Duration;
+
+use harness::ms;
+use thrift_cache::{Policy, PolicyBuilder, ReadRule, Scope, WithoutFields, WriteRule};
+
+use crate::{assert_mentions, assert_rule};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+fn tagged(tags: &[&str]) -> ReadRule {
+    tags.iter().fold(ReadRule::ttl(SECOND), |rule, tag| rule.tag(*tag))
+}
+
+#[test]
+fn the_catalog_loads() {
+    let idl = catalog::IDL.replace("service Catalog", "service S");
+    assert_rule(&idl, "get_item", ReadRule::ttl(600 * SECOND).tag("item:{1}"));
+    assert_rule(&idl, "search", ReadRule::ttl(30 * SECOND).vary("tenant"));
+    assert_rule(&idl, "put_item", WriteRule::new().tag("item:{1.1}").method("search"));
+    let policy = Policy::from_idl(&idl, "S").unwrap();
+    assert!(policy.is_oneway("touch") && !policy.caches("count"));
+}
+
+#[test]
+fn every_setting_of_a_read_has_an_annotation() {
+    let idl = r#"
+        struct Query { 1: string text, 3: string request_id }
+        exception Gone {}
+        exception Busy {}
+        service S {
+          void probe(1: Query query, 2: i64 nonce) throws (4: Gone gone, 7: Busy busy) (
+            cache.vary = "tenant, region,", cache.ttl = "1m 30s",
+            cache.omit = "query.request_id, nonce",
+            cache.refresh_ahead = "250ms", cache.stale_while_revalidate = "2s",
+            cache.stale_if_error = "1h", cache.soft_timeout = "50ms",
+            cache.exceptions = "gone = 5s, Busy=100ms", cache.verify = "2%", cache.shadow,
+            other.tool = "is ignored")
+        }"#;
+    let rule = ReadRule::ttl(90 * SECOND)
+        .void()
+        .vary("tenant")
+        .vary("region")
+        .key(WithoutFields::new(["1.3", "2"]).unwrap())
+        .refresh_ahead(ms(250))
+        .stale_while_revalidate(2 * SECOND)
+        .stale_if_error(3600 * SECOND)
+        .soft_timeout(ms(50))
+        .cache_exception(4, 5 * SECOND)
+        .cache_exception(7, ms(100))
+        .verify(0.02)
+        .shadow();
+    assert_rule(idl, "probe", rule);
+}
+
+#[test]
+fn every_setting_of_a_write_has_an_annotation() {
+    let idl = r#"
+        typedef i64 Id
+        struct Item { 2: Id id, 5: string shop }
+        exception Refused {}
+        service Prices { i64 price() (cache.ttl = "1s") }
+        service S {
+          Item get(1: i64 id, 2: binary shop, 3: string nonce) (cache.ttl = "1s", cache.omit = "nonce")
+          i64 count() (cache.ttl = "1s")
+          Id put(1: list<Item> items, 2: Item main) throws (3: Refused refused) (
+            cache.invalidate_tags = "new:{result}",
+            cache.invalidate_methods = "count, Prices.price, Stock.level",
+            cache.invalidate_keys = "get(items.id, items.shop), get(shop = main.shop, id = main.id), count()",
+            cache.invalidate_services = "Prices, Stock", cache.invalidate_namespace = "true",
+            cache.unwritten_on = "refused")
+        } (cache.external_services = "Stock")"#;
+    let rule = WriteRule::new()
+        .tag("new:{result}")
+        .method("count")
+        .scope(Scope::method("Prices", "price"))
+        .scope(Scope::method("Stock", "level"))
+        .key("get", [(1, "1.2"), (2, "1.5")])
+        .key("get", [(2, "2.5"), (1, "2.2")])
+        .key("count", [(0, ""); 0])
+        .scope(Scope::service("Prices"))
+        .scope(Scope::service("Stock"))
+        .scope(Scope::namespace())
+        .unwritten_on(3);
+    assert_rule(idl, "put", rule);
+}
+
+#[test]
+fn templates_reach_through_typedefs_containers_and_the_result() {
+    let idl = r#"
+        struct Owner { 9: i64 id }
+        union Holder { 4: Owner owner }
+        typedef list<Holder> Holders
+        typedef Holders Crowd
+        service S {
+          map<string, Owner> f(2: Crowd crowd, 3: set<i32> ids) (cache.ttl = "1s",
+            cache.tags = "a:{crowd.owner.id}:{ ids }, b:{result.id}, c:{result}, {{d}}:{3|none}")
+        }"#;
+    let tags = ["a:{2.4.9}:{3}", "b:{result.9}", "c:{result}", "{{d}}:{3|none}"];
+    assert_rule(idl, "f", tagged(&tags));
+}
+
+#[test]
+fn an_unset_field_reads_as_its_default() {
+    let idl = r#"
+        enum Shelf { LOW = 3, HIGH }
+        const i64 BASE = 0x10
+        const i64 FIRST = BASE
+        struct Options { 1: bool deep = true, 2: i32 other }
+        service S {
+          i32 f(1: i64 id = FIRST, 2: Shelf shelf = Shelf.HIGH, 3: string lang = "en",
+                4: double ratio = 2, 5: Options options = {"other": 1}, 6: list<i64> ids = []) (
+            cache.ttl = "1s", cache.tags = "{id}, {shelf}, {lang}, {ratio}, {options.deep}, {ids}")
+        }"#;
+    assert_rule(idl, "f", tagged(&["{1|16}", "{2|4}", "{3|en}", "{4|2}", "{5.1|true}", "{6}"]));
+}
+
+#[test]
+fn fields_without_ids_count_down() {
+    let idl = r#"service S {
+        i32 f(i64 a, 5: i64 b, i64 c, -3: i64 d) (cache.ttl = "1s", cache.tags = "{a}{b}{c}{d}")
+    }"#;
+    assert_rule(idl, "f", tagged(&["{-1}{5}{-2}{-3}"]));
+}
+
+#[test]
+fn a_service_inherits_methods_and_settings() {
+    let idl = r#"
+        service Root { i32 get() (cache.ttl = "1s") } (cache.ignore_headers = "log-id")
+        service Middle extends Root { void put() (cache.invalidate_methods = "Root.get") }
+        service S extends Middle {} (cache.shadow, cache.schema = "v7")"#;
+    assert_rule(idl, "get", tagged(&[]));
+    let both =
+        WriteRule::new().scope(Scope::method("Root", "get")).scope(Scope::method("S", "get"));
+    assert_rule(idl, "put", both);
+    assert_mentions(
+        format!("{:?}", PolicyBuilder::from_idl(idl, "S").unwrap()),
+        &[r#"ignored_headers: ["log-id"]"#, r#"schema: Some("v7")"#, "shadow: true"],
+    );
+}
+
+#[test]
+fn code_can_change_only_a_rule_that_exists() {
+    let builder = || PolicyBuilder::from_idl(catalog::IDL, "Catalog").unwrap();
+    let changed = builder().map_read("search", |rule| rule.verify(0.5));
+    let expected = ReadRule::ttl(30 * SECOND).vary("tenant").verify(0.5);
+    assert_eq!(crate::rule_of(changed, "search"), format!("{expected:?}"));
+    let error = builder().map_write("put_itme", |rule| rule).build().unwrap_err();
+    assert_mentions(error, &["Catalog", "`put_itme`", "did you mean `put_item`?"]);
+}
+
+fn schema(idl: &str) -> String {
+    let shown = format!("{:?}", PolicyBuilder::from_idl(idl, "Catalog").unwrap());
+    shown.split("schema: Some(\"").nth(1).unwrap().split('"').next().unwrap().to_owned()
+}
+
+#[test]
+fn the_schema_follows_the_types_and_nothing_else() {
+    let idl = catalog::IDL;
+    for same in [
+        idl.replace('\n', " // a remark\r\n"),
+        idl.replace("10m", "5m").replace("labels", "marks"),
+        format!("typedef i64 Id struct Unused {{}} {}", idl.replace("i64", "Id")),
+    ] {
+        assert_eq!(schema(&same), schema(idl));
+    }
+    for other in [
+        idl.replace("4: optional list<string> labels,", ""),
+        idl.replace("4: optional list<string>", "5: optional list<string>"),
+        idl.replace("list<string>", "set<string>"),
+        idl.replace("string request_id", "string request_id = 'none'"),
+        idl.replace("Rejected { 1: required", "Rejected { 1: optional"),
+    ] {
+        assert_ne!(schema(&other), schema(idl));
+    }
+}
