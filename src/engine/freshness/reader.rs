@@ -26,7 +26,6 @@ const IDLE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Reader {
     mirror: Mirror,
-    id: u64,
     used: AtomicBool,
     sync_now: Notify,
     lapses: AtomicU64,
@@ -37,7 +36,9 @@ pub(crate) struct Reader {
 #[derive(PartialEq)]
 enum Presence {
     Away,
-    Registered,
+    /// Under an id that no earlier stay used. A `leave` that timed out may still reach the
+    /// ledger, and must not deregister a reader that has a lease again.
+    Registered(u64),
     Stopped,
 }
 
@@ -45,7 +46,6 @@ impl Reader {
     pub fn new() -> Self {
         Self {
             mirror: Mirror::new(),
-            id: fastrand::u64(..),
             used: AtomicBool::new(false),
             sync_now: Notify::new(),
             lapses: AtomicU64::new(0),
@@ -121,15 +121,17 @@ impl Engine {
 
     /// True if everything that the ledger knows is acknowledged; `None` once stopped.
     async fn sync(&self, pulse: &mut Pulse<'_>) -> Option<bool> {
-        let Reader { mirror, id, presence, lapses, .. } = &self.reader;
+        let Reader { mirror, presence, lapses, .. } = &self.reader;
         let mut presence = presence.lock().await;
-        if *presence == Presence::Stopped {
-            return None;
-        }
-        *presence = Presence::Registered;
+        let id = match *presence {
+            Presence::Away => fastrand::u64(..),
+            Presence::Registered(id) => id,
+            Presence::Stopped => return None,
+        };
+        *presence = Presence::Registered(id);
         let acknowledged = mirror.applied();
         pulse.sent = Moment::now();
-        let reply = self.ledger.sync(*id, acknowledged).await;
+        let reply = self.ledger.sync(id, acknowledged).await;
         if pulse.leased.take_if(|leased| leased.elapsed() > LEASE).is_some() {
             lapses.fetch_add(1, Relaxed);
             let namespace = self.settings.namespace.clone();
@@ -186,8 +188,8 @@ impl Engine {
     async fn deregister(&self, then: Presence) {
         let mut presence = self.reader.presence.lock().await;
         self.reader.mirror.drop_lease();
-        if *presence == Presence::Registered {
-            let _ = self.ledger.leave(self.reader.id).await;
+        if let Presence::Registered(id) = *presence {
+            let _ = self.ledger.leave(id).await;
         }
         if *presence != Presence::Stopped {
             *presence = then;
