@@ -119,6 +119,8 @@ impl Held<'_> {
         let scopes = [&hold.scopes[..], unheld].concat();
         // The readers have waited out the held scopes already, unless the hold had a gap.
         let covered = unheld.is_empty() && !hold.broken;
+        // Once this policy has lapsed, another may store results that these scopes do not reach.
+        let in_time = finished + MARGIN < (hold.renewed + HOLD).min(engine.roster.live_until());
         match persist(|| engine.ledger.release(hold.id, &scopes, !covered)).await {
             Ok((receipt, intact)) => {
                 if !(covered && intact) {
@@ -128,7 +130,7 @@ impl Held<'_> {
             }
             // The hold outlasts the commit, and its expiry will record the scopes. If the ledger
             // has lost it, the new epoch's own hold lasts longer still.
-            Err(_) if covered && finished < hold.renewed + (HOLD - MARGIN) => Ok(None),
+            Err(_) if covered && in_time => Ok(None),
             Err(error) => Err(error),
         }
     }

@@ -20,14 +20,14 @@ use tokio::sync::{Notify, oneshot};
 
 use crate::{
     Error, Reason,
-    clock::Moment,
+    clock::{Moment, SharedMoment},
     engine::Engine,
     key::ScopeId,
     policy::Terms,
     store::{ANNOUNCEMENT, Announcement, HOLD, Head, LEASE, Listing, Switch},
 };
 
-const HEARTBEAT: Duration = Duration::from_millis(ANNOUNCEMENT.as_millis() as u64 / 4);
+const HEARTBEAT: Duration = Duration::from_millis(750);
 
 /// One layer's place on the roster, which it keeps for as long as it exists.
 pub(crate) struct Member {
@@ -89,6 +89,8 @@ pub(crate) struct Roster {
     members: Mutex<Vec<Weak<Member>>>,
     view: ArcSwap<View>,
     eventual_writers: AtomicBool,
+    /// When the last announcement that the ledger took was sent.
+    announced: SharedMoment,
     /// Callers that wait for the next round to end.
     waiting: Mutex<Vec<oneshot::Sender<Result<(), Error>>>>,
     work: Notify,
@@ -113,6 +115,11 @@ impl Roster {
         if self.view.load().of != version(head) {
             self.work.notify_one();
         }
+    }
+
+    /// This process's policies count as live at least until then.
+    pub fn live_until(&self) -> Moment {
+        self.announced.get() + ANNOUNCEMENT
     }
 
     pub fn has_eventual_writers(&self) -> bool {
@@ -200,7 +207,9 @@ impl Engine {
             forget: std::mem::take(&mut memory.forget),
             known: members.iter().all(|member| member.view.load().is_some()).then_some(earlier.of),
         };
+        let sent = Moment::now();
         let (head, roster) = self.ledger.announce(&announcement).await?;
+        self.roster.announced.set(sent);
         if let Some((seen, _)) = memory.seen.take_if(|(_, arrived)| arrived.elapsed() > LEASE * 25)
         {
             let _ = self.ledger.evict(seen).await;
