@@ -62,7 +62,7 @@ impl Address {
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
         let (credentials, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
-        if path.contains('@') || authority.contains('#') {
+        if path.contains('@') || authority.contains('#') || is_cut_short(query) {
             return Err(bad("must have any /, ? or # in its password percent-encoded"));
         }
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
@@ -70,6 +70,10 @@ impl Address {
             let (name, value) =
                 known.ok_or_else(|| bad(format!("takes only the options {OPTIONS:?}")))?;
             address.options.insert(name.into(), value.into());
+        }
+        let has_certificates = OPTIONS[..3].iter().any(|name| address.options.contains_key(*name));
+        if has_certificates && scheme != "rediss" {
+            return Err(bad("names certificates, so it must start with rediss"));
         }
         address.hosts = hosts.split(',').map(|host| host.trim().to_owned()).collect();
         address.server = format!("{scheme}://{credentials}");
@@ -86,6 +90,9 @@ impl Address {
                 ));
             }
             "" => {}
+            "cluster" if !matches!(path, "" | "0") => {
+                return Err(bad("names a database, but a cluster has only database 0"));
+            }
             "cluster" => address.deployment = Deployment::Cluster,
             "sentinel" => {
                 let name;
@@ -159,6 +166,11 @@ impl Address {
             .map_err(|error| bad(format!("names a certificate that does not load: {error}")))?;
         Ok(client.get_connection_info().clone())
     }
+}
+
+/// Whether what looks like a query is the rest of a password, followed by the host.
+fn is_cut_short(query: &str) -> bool {
+    query.split('=').next().is_some_and(|name| name.contains('@'))
 }
 
 fn decoded(text: &str) -> String {

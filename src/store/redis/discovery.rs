@@ -6,7 +6,6 @@ use std::{
     time::Duration,
 };
 
-use arc_swap::ArcSwap;
 use futures::future::join_all;
 use redis::{Value, cmd};
 
@@ -48,11 +47,7 @@ impl Discovery {
     ) -> Result<Arc<Topology>, Error> {
         let routes =
             Routes { ranges: Vec::new(), ledger: Err(Error::store("no Redis primary is known")) };
-        let topology = Arc::new(Topology {
-            routes: ArcSwap::from_pointee(routes),
-            deployment: address.deployment.clone(),
-            timing: timing.clone(),
-        });
+        let topology = Topology::new(routes, address.deployment.clone(), timing.clone());
         let mut discovery = Self {
             regulars: address.hosts.iter().take(WITNESSES).cloned().collect(),
             address,
@@ -62,20 +57,27 @@ impl Discovery {
             primaries: HashMap::new(),
         };
         discovery.meet(discovery.address.hosts.clone())?;
-        tolerate_outage(discovery.refresh(&topology).await)?;
-        if topology.ledger().is_err() {
-            // A cluster's first answer names the other witnesses.
-            tolerate_outage(discovery.refresh(&topology).await)?;
+        // A cluster's first answer names the other witnesses. The last tries wait for slow
+        // connections, so that a wrong password is not taken for an outage.
+        let long = topology.timing.control;
+        for patience in [PATIENCE, long, long] {
+            if topology.ledger().is_err() {
+                tolerate_outage(discovery.refresh(&topology, patience).await)?;
+            }
         }
         topology.timing.background.spawn(discovery.follow(Arc::downgrade(&topology)));
         Ok(topology)
     }
 
     async fn follow(mut self, topology: Weak<Topology>) {
+        let mut asked = Moment::now();
         loop {
-            tokio::time::sleep(PERIOD).await;
+            (asked + PERIOD).reached().await;
             let Some(topology) = topology.upgrade() else { return };
-            if let Err(error) = self.refresh(&topology).await {
+            asked = Moment::now();
+            // With no trust left to use up, a slow answer is better than none.
+            let patience = if topology.ledger().is_ok() { PATIENCE } else { TRUST - PERIOD };
+            if let Err(error) = self.refresh(&topology, patience).await {
                 tracing::debug!(%error, "the Redis topology is unknown");
             }
         }
@@ -89,11 +91,7 @@ impl Discovery {
                 let node = match self.address.deployment {
                     Deployment::Sentinel { .. } => {
                         let pool = self.address.sentinel_pool(&host)?;
-                        Arc::new(Node::new(
-                            &format!("the sentinel at {host}"),
-                            pool,
-                            self.timing.clone(),
-                        ))
+                        Arc::new(Node::new(&format!("Redis at {host}"), pool, self.timing.clone()))
                     }
                     _ => self.server(&host)?,
                 };
@@ -113,11 +111,13 @@ impl Discovery {
         })
     }
 
-    async fn refresh(&mut self, topology: &Topology) -> Result<(), Error> {
+    async fn refresh(&mut self, topology: &Topology, patience: Duration) -> Result<(), Error> {
         let asked = Moment::now();
         let (layout, agreed) = match self.address.deployment.clone() {
-            Deployment::Sentinel { primary } => (self.ask_sentinels(&primary).await?, true),
-            _ => self.ask_cluster().await?,
+            Deployment::Sentinel { primary } => {
+                (self.ask_sentinels(&primary, patience).await?, true)
+            }
+            _ => self.ask_cluster(patience).await?,
         };
         let mut primaries = HashMap::new();
         let mut ranges = Vec::new();
@@ -133,22 +133,27 @@ impl Discovery {
         };
         self.primaries = primaries;
         topology.routes.store(Arc::new(Routes { ranges, ledger }));
+        topology.renewed.notify_waiters();
         Ok(())
     }
 
     /// Believes the sentinel with the newest configuration.
-    async fn ask_sentinels(&self, name: &str) -> Result<Layout, Error> {
+    async fn ask_sentinels(&self, name: &str, patience: Duration) -> Result<Layout, Error> {
         let answers = self.witnesses.values().map(|sentinel| {
-            patiently(sentinel, async move {
+            patiently(sentinel, patience, async move {
                 // The epoch is read first, so that it is never newer than the address.
                 let ask = |what| cmd("SENTINEL").arg(what).arg(name).take();
                 let asked = vec![ask("MASTER"), ask("GET-MASTER-ADDR-BY-NAME")];
                 let replies = sentinel.pipeline(Via::Control, asked).await?;
-                if replies.get(1) == Some(&Value::Nil) {
-                    let sentinel = &sentinel.dialer.name;
-                    return Err(Error::setting(format!(
-                        "{sentinel} knows no primary named {name:?}"
-                    )));
+                let unfit = |why| Err(Error::setting(format!("{} {why}", sentinel.dialer.name)));
+                match replies.get(1) {
+                    Some(Value::Nil) => return unfit(format!("knows no primary named {name:?}")),
+                    Some(Value::ServerError(error))
+                        if error.to_string().contains("unknown command") =>
+                    {
+                        return unfit("is not a sentinel".into());
+                    }
+                    _ => {}
                 }
                 let (state, (host, port)): (HashMap<String, String>, (String, u16)) =
                     sentinel.parse(Value::Array(replies))?;
@@ -165,14 +170,14 @@ impl Discovery {
 
     /// A deposed primary still names itself, so the ledger's is confirmed only when several
     /// nodes answer and all of them agree.
-    async fn ask_cluster(&mut self) -> Result<(Layout, bool), Error> {
+    async fn ask_cluster(&mut self, patience: Duration) -> Result<(Layout, bool), Error> {
         let mut others: Vec<_> =
             self.witnesses.keys().filter(|host| !self.regulars.contains(host)).cloned().collect();
         fastrand::shuffle(&mut others);
         let asked = self.regulars.drain(..).chain(others).take(WITNESSES);
         let answers = asked.filter_map(|host| Some((self.witnesses.get(&host)?, host))).map(
             |(node, host)| {
-                patiently(node, async move {
+                patiently(node, patience, async move {
                     let reply = node
                         .pipeline(Via::Control, vec![cmd("CLUSTER").arg("SLOTS").take()])
                         .await?;
@@ -207,11 +212,12 @@ impl Discovery {
 
 async fn patiently<T>(
     node: &Node,
+    patience: Duration,
     asking: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
-    tokio::time::timeout(PATIENCE, asking)
+    tokio::time::timeout(patience, asking)
         .await
-        .unwrap_or_else(|_| Err(node.dialer.silent(PATIENCE)))
+        .unwrap_or_else(|_| Err(node.dialer.silent(patience)))
 }
 
 /// The answers, if there is at least one.

@@ -260,7 +260,8 @@ if ARGV[1] == 'vet' then
   local needed = {'INFO replication', 'TIME', 'GET K', 'SET K 0', 'EXISTS K', 'TYPE K', 'UNLINK K',
     'HGET K 0', 'HMGET K 0', 'HGETALL K', 'HSET K 0 0', 'HDEL K 0', 'HINCRBY K 0 0', 'ZADD K 0 0',
     'ZREM K 0', 'ZSCORE K 0', 'ZMSCORE K 0', 'ZCARD K', 'ZCOUNT K 0 0', 'ZRANGE K 0 0',
-    'ZREMRANGEBYRANK K 0 0', 'ZREMRANGEBYSCORE K 0 0', 'XADD K * 0 0', 'XREAD STREAMS K 0'}
+    'ZREMRANGEBYRANK K 0 0', 'ZREMRANGEBYSCORE K 0 0', 'XADD K * 0 0', 'XREAD STREAMS K 0',
+    'SCRIPT LOAD 0'}
   local denied = {}
   for _, command in ipairs(needed) do
     local words = {}

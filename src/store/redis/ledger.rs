@@ -89,14 +89,14 @@ impl RedisLedger {
         self.start.clone().arg(operation).arg(self.nonce).arg(handover).take()
     }
 
-    /// Sends `work` to the trusted primary, and believes the reply only if it still is one.
+    /// Sends `work` to the trusted primary, and believes the reply unless another has been named.
     async fn ask<R: FromRedisValue, T>(
         &self,
         via: Via,
         work: impl Fn() -> Work,
         read: impl FnOnce(R) -> Option<T>,
     ) -> Result<T, Error> {
-        let node = self.topology.ledger()?;
+        let node = self.topology.await_ledger(via).await?;
         let reply = SCRIPT.run(&node, via, || node.send(via, work())).await?;
         self.topology.confirm(&node)?;
         read(node.parse(reply)?).ok_or_else(|| node.garbled())

@@ -26,6 +26,13 @@ impl Timing {
     pub fn new(read: Duration, background: Handle) -> Self {
         Self { read, control: read.max(Duration::from_millis(500)), background }
     }
+
+    pub fn limit(&self, via: Via) -> Duration {
+        match via {
+            Via::Caller => self.read,
+            Via::Control => self.control,
+        }
+    }
 }
 
 /// Which connection a call takes.

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 use redis::InfoDict;
+use tokio::sync::Notify;
 
 use super::{
     Location,
@@ -38,6 +39,8 @@ pub(super) struct Routes {
 
 pub(super) struct Topology {
     pub routes: ArcSwap<Routes>,
+    /// Told of each change of `routes`.
+    pub renewed: Notify,
     pub deployment: Deployment,
     pub timing: Timing,
 }
@@ -61,11 +64,12 @@ impl Topology {
         };
         let node = Arc::new(node);
         let routes = Routes { ranges: vec![(SLOTS, node.clone())], ledger: Ok((node, None)) };
-        Ok(Arc::new(Self {
-            routes: ArcSwap::from_pointee(routes),
-            deployment: Deployment::Single,
-            timing,
-        }))
+        Ok(Self::new(routes, Deployment::Single, timing))
+    }
+
+    pub fn new(routes: Routes, deployment: Deployment, timing: Timing) -> Arc<Self> {
+        let routes = ArcSwap::from_pointee(routes);
+        Arc::new(Self { routes, renewed: Notify::new(), deployment, timing })
     }
 
     pub fn is_cluster(&self) -> bool {
@@ -113,15 +117,35 @@ impl Topology {
         Ok(node)
     }
 
-    /// Checks, after a reply, that its sender is still the trusted primary.
+    /// The ledger's server, once it is trusted. A renewal that is merely late is waited for, up
+    /// to one timeout after the trust ran out; from then on calls fail at once.
+    pub async fn await_ledger(&self, via: Via) -> Result<Arc<Node>, Error> {
+        loop {
+            let renewed = self.renewed.notified();
+            let error = match self.ledger() {
+                Ok(node) => return Ok(node),
+                Err(error) => error,
+            };
+            let Ok((_, Some(until))) = self.routes.load().ledger else { return Err(error) };
+            let left = (until + self.timing.limit(via)).since(Moment::now());
+            if left.is_zero() || tokio::time::timeout(left, renewed).await.is_err() {
+                return Err(error);
+            }
+        }
+    }
+
+    /// Checks, after a reply, that no other primary has been named. The trust may have run out
+    /// meanwhile: the call, and any lease or hold that it brings, counts from before it was sent.
     pub fn confirm(&self, sender: &Arc<Node>) -> Result<(), Error> {
-        let deposed = || Error::store(format!("{} is no longer the primary", sender.dialer.name));
-        Arc::ptr_eq(&self.ledger()?, sender).then_some(()).ok_or_else(deposed)
+        match &self.routes.load().ledger {
+            Ok((node, _)) if Arc::ptr_eq(node, sender) => Ok(()),
+            _ => Err(Error::store(format!("{} is no longer the primary", sender.dialer.name))),
+        }
     }
 
     /// Checks that the server is one that the cache can work with.
     pub async fn vet(&self) -> Result<(), Error> {
-        let node = self.ledger()?;
+        let node = self.await_ledger(Via::Control).await?;
         let info: InfoDict = node.query(Via::Control, redis::cmd("INFO")).await?;
         let field = |name| info.get::<String>(name).unwrap_or_default();
         let version = field("redis_version");
