@@ -1,0 +1,77 @@
+//! Sentinel and Cluster.
+
+use harness::{
+    conformance::{self, Pair, Sharing, World},
+    eventually,
+    fixture::{Origin, Stack, policy},
+    relay::Relay,
+    topologies::{Cluster, NO_FAILOVER, Sentinel},
+};
+use thrift_cache::Scope;
+
+#[tokio::test]
+async fn sentinel_conforms() {
+    let sentinel = Sentinel::start(NO_FAILOVER);
+    let url = sentinel.url();
+    conformance::run(Sharing::Everything, move |cache| cache.redis(&url)).await;
+}
+
+#[tokio::test]
+async fn cluster_conforms() {
+    let cluster = Cluster::start(NO_FAILOVER);
+    let url = cluster.url();
+    conformance::run(Sharing::Everything, move |cache| cache.redis(&url)).await;
+}
+
+#[tokio::test]
+async fn entries_spread_over_a_cluster_and_no_command_crosses_slots() {
+    let cluster = Cluster::start(NO_FAILOVER);
+    let Pair { origin, client, server_cache, .. } =
+        World::on_redis(cluster.url()).pair(&policy()).await;
+    let ids = 1..=60;
+    ids.clone().for_each(|id| origin.shop.stock(catalog::item(id, "lamp", 1)));
+    futures::future::join_all(ids.clone().map(|id| client.warm(&origin, id))).await;
+    let entries = || -> Vec<usize> {
+        let pattern = format!("tc:test:{}", "[0-9a-f]".repeat(32));
+        let count =
+            |node: &&harness::redis::Redis| node.run::<Vec<String>>(("KEYS", &pattern)).len();
+        cluster.primaries().iter().map(count).collect()
+    };
+    let spread = entries();
+    assert_eq!((spread.len(), spread.iter().sum()), (3, 60));
+    assert!(spread.iter().all(|count| *count >= 10), "{spread:?}");
+    let usage = server_cache.usage().await.unwrap();
+    assert_eq!(usage.iter().map(|method| method.entries).sum::<u64>(), 60);
+
+    server_cache.invalidate(Scope::method("Catalog", "get_item")).await.unwrap();
+    eventually("every primary's entries are freed", async || entries() == [0; 3]).await;
+    for node in &cluster.nodes {
+        let errors: String = node.run(&["INFO", "errorstats"]);
+        assert!(!errors.contains("CROSSSLOT") && !errors.contains("MOVED"), "{errors}");
+    }
+}
+
+#[tokio::test]
+async fn a_deposed_primary_is_not_believed_by_a_process_that_missed_the_news() {
+    let sentinel = Sentinel::start(NO_FAILOVER);
+    let links: Vec<_> = sentinel.sentinels.iter().map(|one| Relay::to(one.port)).collect();
+    let (origin, policy) = (Origin::default(), policy());
+    let uninformed =
+        World::on_redis(Sentinel::url_through(links.iter().map(|link| link.port))).process().await;
+    let uninformed = Stack::server(&uninformed, &policy, &origin);
+    uninformed.warm(&origin, 1).await;
+
+    let old = &sentinel.servers[sentinel.primary()];
+    // Keeps the sentinels from ever turning it into a replica.
+    old.run::<()>(&["ACL", "SETUSER", "default", "-slaveof", "-replicaof"]);
+    links.iter().for_each(Relay::silence);
+    sentinel.fail_over();
+    let informed = crate::rig::connect("test", &sentinel.url()).await.unwrap();
+    Stack::server(&informed, &policy, &origin).write(1, 2).await;
+
+    old.run::<()>(&["SET", "still", "a primary"]);
+    assert_eq!(uninformed.version(1).await, 2);
+    assert!(uninformed.try_write(1, 3).await.is_err(), "the old primary took a write's hold");
+    links.iter().for_each(Relay::heal);
+    assert_eq!(uninformed.warm(&origin, 1).await, 2);
+}

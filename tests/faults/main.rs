@@ -1,0 +1,13 @@
+//! The promises under faults, on each kind of deployment.
+
+mod access;
+mod deployments;
+mod history;
+mod losses;
+mod outages;
+mod readers;
+mod rig;
+mod start_up;
+#[cfg(feature = "tls")]
+mod tls;
+mod writes;

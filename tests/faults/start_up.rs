@@ -1,0 +1,77 @@
+//! A server that the cache cannot work with is named at start-up.
+
+use std::{
+    io::{BufRead, BufReader, Write},
+    net::{TcpListener, TcpStream},
+};
+
+use harness::{
+    process::free_port,
+    redis::{Build, Redis},
+};
+
+use crate::rig::{caches, refused};
+
+#[tokio::test]
+async fn a_replica_is_refused() {
+    let primary = Redis::start();
+    let config = format!("replicaof 127.0.0.1 {}", primary.port);
+    refused(&Redis::start_with(Build::Redis8, &config, &[]).url(), "is a replica").await;
+}
+
+#[tokio::test]
+async fn a_url_of_the_wrong_kind_is_refused() {
+    let plain = Redis::start();
+    let config = format!("cluster-enabled yes\ncluster-port {}", free_port());
+    let node = Redis::start_with(Build::Redis8, &config, &[]);
+    let config = format!("sentinel monitor main 127.0.0.1 {} 1", plain.port);
+    let sentinel = Redis::start_with(Build::Redis8, &config, &["--sentinel"]);
+    let as_kind =
+        |kind, redis: &Redis, path| format!("redis+{kind}://127.0.0.1:{}{path}", redis.port);
+
+    refused(&node.url(), "use a redis+cluster:// URL").await;
+    refused(&sentinel.url(), "use a redis+sentinel:// URL").await;
+    refused(&as_kind("cluster", &plain, ""), "is not a cluster node").await;
+    refused(&as_kind("cluster", &node, "/1"), "only database 0").await;
+    refused(&as_kind("sentinel", &plain, "/main"), "is not a sentinel").await;
+    refused(&as_kind("sentinel", &sentinel, "/other"), "no primary named \"other\"").await;
+    refused(&as_kind("sentinel", &sentinel, ""), "must name the primary").await;
+    refused(&format!("{0},127.0.0.1:{1}", plain.url(), node.port), "several hosts").await;
+    refused(&format!("{}/99", plain.url()), "DB index").await;
+    refused(&format!("{}?ca=ca.pem", plain.url()), "rediss").await;
+}
+
+#[tokio::test]
+async fn a_missing_command_is_named() {
+    for command in ["EVALSHA", "XADD", "MGET", "INFO"] {
+        let redis =
+            Redis::start_with(Build::Redis8, &format!("rename-command {command} \"\""), &[]);
+        refused(&redis.url(), command).await;
+    }
+}
+
+/// Answers every command as Redis 6 answers `INFO`.
+fn act_old(stream: TcpStream) {
+    let info = "redis_version:6.2.14\r\nredis_mode:standalone\r\nrole:master\r\n";
+    for line in BufReader::new(&stream).lines().map_while(Result::ok) {
+        if line.starts_with('*') {
+            let _ = write!(&stream, "${}\r\n{info}\r\n", info.len());
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_old_version_is_refused() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("redis://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || act_old(listener.accept().unwrap().0));
+    refused(&url, "is version 6.2.14; the cache needs Redis 7.0 or later").await;
+}
+
+#[tokio::test]
+async fn a_unix_socket_is_accepted() {
+    let redis = Redis::start_with(Build::Redis8, "unixsocket socket", &[]);
+    let url = format!("unix://{}/socket?db=2", redis.dir.path().display());
+    caches(&url, &url).await;
+    assert!(redis.run::<String>(&["INFO", "keyspace"]).contains("db2:"));
+}
