@@ -9,10 +9,13 @@ use harness::{
 };
 use thrift_cache::Scope;
 
+use crate::rig::{PROCESSORS, connect};
+
 #[tokio::test]
 async fn sentinel_conforms() {
     let sentinel = Sentinel::start(NO_FAILOVER);
     let url = sentinel.url();
+    let _alone = PROCESSORS.write().await;
     conformance::run(Sharing::Everything, move |cache| cache.redis(&url)).await;
 }
 
@@ -20,6 +23,7 @@ async fn sentinel_conforms() {
 async fn cluster_conforms() {
     let cluster = Cluster::start(NO_FAILOVER);
     let url = cluster.url();
+    let _alone = PROCESSORS.write().await;
     conformance::run(Sharing::Everything, move |cache| cache.redis(&url)).await;
 }
 
@@ -66,7 +70,7 @@ async fn a_deposed_primary_is_not_believed_by_a_process_that_missed_the_news() {
     old.run::<()>(&["ACL", "SETUSER", "default", "-slaveof", "-replicaof"]);
     links.iter().for_each(Relay::silence);
     sentinel.fail_over();
-    let informed = crate::rig::connect("test", &sentinel.url()).await.unwrap();
+    let informed = connect("test", &sentinel.url()).await.unwrap();
     Stack::server(&informed, &policy, &origin).write(1, 2).await;
 
     old.run::<()>(&["SET", "still", "a primary"]);

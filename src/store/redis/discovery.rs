@@ -137,34 +137,20 @@ impl Discovery {
         Ok(())
     }
 
-    /// Believes the sentinel with the newest configuration.
+    /// If the sentinels disagree, believes the one with the newest configuration.
     async fn ask_sentinels(&self, name: &str, patience: Duration) -> Result<Layout, Error> {
         let answers = self.witnesses.values().map(|sentinel| {
             patiently(sentinel, patience, async move {
-                // The epoch is read first, so that it is never newer than the address.
-                let ask = |what| cmd("SENTINEL").arg(what).arg(name).take();
-                let asked = vec![ask("MASTER"), ask("GET-MASTER-ADDR-BY-NAME")];
-                let replies = sentinel.pipeline(Via::Control, asked).await?;
-                let unfit = |why| Err(Error::setting(format!("{} {why}", sentinel.dialer.name)));
-                match replies.get(1) {
-                    Some(Value::Nil) => return unfit(format!("knows no primary named {name:?}")),
-                    Some(Value::ServerError(error))
-                        if error.to_string().contains("unknown command") =>
-                    {
-                        return unfit("is not a sentinel".into());
-                    }
-                    _ => {}
-                }
-                let (state, (host, port)): (HashMap<String, String>, (String, u16)) =
-                    sentinel.parse(Value::Array(replies))?;
-                let epoch = state.get("config-epoch").and_then(|epoch| epoch.parse::<u64>().ok());
-                // A sentinel that is leading a failover names the new primary before its state does.
-                let leads =
-                    state.get("ip") != Some(&host) || state.get("port") != Some(&port.to_string());
-                Ok(((epoch, leads), join(&host, port)))
+                Ok((sentinel, named_primary(sentinel, name).await?))
             })
         });
-        let newest = any_of(join_all(answers).await)?.into_iter().max();
+        let mut answers = any_of(join_all(answers).await)?;
+        if answers.windows(2).all(|pair| pair[0].1 == pair[1].1) {
+            return Ok(vec![(SLOTS, answers.swap_remove(0).1)]);
+        }
+        let ranked =
+            answers.iter().map(|(sentinel, _)| patiently(sentinel, patience, rank(sentinel, name)));
+        let newest = any_of(join_all(ranked).await)?.into_iter().max();
         Ok(newest.map(|(_, host)| (SLOTS, host)).into_iter().collect())
     }
 
@@ -208,6 +194,31 @@ impl Discovery {
         self.meet(members)?;
         Ok((layout, agreed))
     }
+}
+
+async fn named_primary(sentinel: &Node, name: &str) -> Result<String, Error> {
+    let ask = cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(name).take();
+    let unfit = |why| Err(Error::setting(format!("{} {why}", sentinel.dialer.name)));
+    match sentinel.pipeline(Via::Control, vec![ask]).await?.pop().unwrap_or_default() {
+        Value::Nil => unfit(format!("knows no primary named {name:?}")),
+        Value::ServerError(error) if error.to_string().contains("unknown command") => {
+            unfit("is not a sentinel".into())
+        }
+        reply => sentinel.parse(reply).map(|(host, port): (String, u16)| join(&host, port)),
+    }
+}
+
+/// The primary that a sentinel names, behind how new its word is.
+async fn rank(sentinel: &Node, name: &str) -> Result<((Option<u64>, bool), String), Error> {
+    // The epoch is read first, so that it is never newer than the address.
+    let ask = cmd("SENTINEL").arg("MASTER").arg(name).take();
+    let state: HashMap<String, String> = sentinel.query(Via::Control, ask).await?;
+    let primary = named_primary(sentinel, name).await?;
+    let epoch = state.get("config-epoch").and_then(|epoch| epoch.parse().ok());
+    // A sentinel that is leading a failover names the new primary before its state does.
+    let port = state.get("port").and_then(|port| port.parse().ok());
+    let stated = state.get("ip").zip(port).map(|(host, port)| join(host, port));
+    Ok(((epoch, stated.as_ref() != Some(&primary)), primary))
 }
 
 async fn patiently<T>(

@@ -28,6 +28,7 @@ fn setting(name: &str, default: u64) -> u64 {
 }
 
 fn short_run(deployment: Deployment, faults: &[Fault]) {
+    let _shared = crate::rig::PROCESSORS.blocking_read();
     let mut run = Run::start(deployment, setting("SEED", 1), ms(1), 1000);
     run.suffer(faults, faults.len());
     run.finish();
