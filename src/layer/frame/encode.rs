@@ -1,0 +1,119 @@
+//! From a frame to bytes.
+
+use bytes::{BufMut, BytesMut};
+
+use super::{
+    Frame, FrameError, Protocol, Transport,
+    headers::{self, THEADER_MAGIC, TTHEADER_MAGIC, is_ttheader},
+    scan::{BINARY_MARK, COMPACT_MARK, VERSION},
+};
+use crate::wire::Kind;
+
+const FASTEST_ZLIB: u8 = 1;
+
+impl Frame {
+    /// Appends the frame as its transport writes it.
+    ///
+    /// # Errors
+    /// [`FrameError::TooLarge`] if a length does not fit its field. Nothing is appended then.
+    pub fn encode(&self, out: &mut BytesMut) -> Result<(), FrameError> {
+        let start = out.len();
+        out.reserve(self.body.len() + self.name.len() + 64);
+        match self.transport {
+            Transport::Buffered => self.put_message(out),
+            Transport::Framed => behind_length(out, |out| self.put_message(out)),
+            _ => behind_length(out, |out| self.put_with_headers(out)),
+        }
+        .inspect_err(|_| out.truncate(start))
+    }
+
+    fn put_with_headers(&self, out: &mut BytesMut) -> Result<(), FrameError> {
+        out.put_u16(if is_ttheader(self.transport) { TTHEADER_MAGIC } else { THEADER_MAGIC });
+        out.put_u16(self.flags);
+        out.put_i32(self.sequence_id);
+        let words_at = out.len();
+        out.put_u16(0);
+        let words = headers::write(self.transport, self.protocol, &self.headers, out)?;
+        out[words_at..][..2].copy_from_slice(&words.to_be_bytes());
+        match self.transport {
+            Transport::TTHeaderFramed => behind_length(out, |out| self.put_message(out)),
+            Transport::THeaderZlib => {
+                let mut plain = BytesMut::new();
+                self.put_message(&mut plain)?;
+                out.put_slice(&miniz_oxide::deflate::compress_to_vec_zlib(&plain, FASTEST_ZLIB));
+                Ok(())
+            }
+            _ => self.put_message(out),
+        }
+    }
+
+    fn put_message(&self, out: &mut BytesMut) -> Result<(), FrameError> {
+        let name_length = length(self.name.len())?;
+        match self.protocol {
+            Protocol::Binary => {
+                out.put_slice(&[BINARY_MARK, VERSION, 0, self.kind as u8]);
+                out.put_i32(name_length);
+                out.put_slice(self.name.as_bytes());
+                out.put_i32(self.sequence_id);
+            }
+            Protocol::Compact => {
+                out.put_slice(&[COMPACT_MARK, (self.kind as u8) << 5 | VERSION]);
+                put_varint(out, (self.sequence_id as u32).into());
+                put_varint(out, name_length as u64);
+                out.put_slice(self.name.as_bytes());
+            }
+        }
+        out.put_slice(&self.body);
+        Ok(())
+    }
+}
+
+fn length(bytes: usize) -> Result<i32, FrameError> {
+    bytes.try_into().map_err(|_| FrameError::TooLarge)
+}
+
+fn behind_length(
+    out: &mut BytesMut,
+    put: impl FnOnce(&mut BytesMut) -> Result<(), FrameError>,
+) -> Result<(), FrameError> {
+    let at = out.len();
+    out.put_i32(0);
+    put(out)?;
+    let written = length(out.len() - at - 4)?;
+    out[at..][..4].copy_from_slice(&written.to_be_bytes());
+    Ok(())
+}
+
+pub(super) fn put_varint(out: &mut BytesMut, mut number: u64) {
+    while number >= 0x80 {
+        out.put_u8(number as u8 | 0x80);
+        number >>= 7;
+    }
+    out.put_u8(number as u8);
+}
+
+/// The struct `{ 1: string message, 2: i32 type }`.
+pub(super) fn exception_body(protocol: Protocol, exception_type: i32, message: &str) -> BytesMut {
+    let mut out = BytesMut::new();
+    match protocol {
+        Protocol::Binary => {
+            out.put_slice(&[Kind::Binary as u8, 0, 1]);
+            out.put_u32(message.len() as u32);
+            out.put_slice(message.as_bytes());
+            out.put_slice(&[Kind::I32 as u8, 0, 2]);
+            out.put_i32(exception_type);
+        }
+        Protocol::Compact => {
+            const NEXT_IS_BINARY: u8 = 0x18;
+            const NEXT_IS_I32: u8 = 0x15;
+            out.put_u8(NEXT_IS_BINARY);
+            put_varint(&mut out, message.len() as u64);
+            out.put_slice(message.as_bytes());
+            out.put_u8(NEXT_IS_I32);
+            let zigzag = (exception_type << 1 ^ exception_type >> 31) as u32;
+            put_varint(&mut out, zigzag.into());
+        }
+    }
+    out.put_u8(0);
+    out
+}

@@ -1,0 +1,202 @@
+//! One Thrift message, and how it travels.
+
+use std::fmt;
+
+use bytes::Bytes;
+use pilota::FastStr;
+
+use super::{HeaderName, encode::exception_body};
+use crate::wire;
+
+/// How a message's values are encoded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Protocol {
+    /// The binary protocol, in its strict form.
+    Binary,
+    /// Apache's compact protocol.
+    Compact,
+}
+
+impl From<Protocol> for wire::Protocol {
+    fn from(protocol: Protocol) -> Self {
+        match protocol {
+            Protocol::Binary => Self::Binary,
+            Protocol::Compact => Self::Compact,
+        }
+    }
+}
+
+/// What surrounds a message on a byte stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Transport {
+    /// Nothing.
+    Buffered,
+    /// Its length.
+    Framed,
+    /// CloudWeGo's headers.
+    TTHeader,
+    /// CloudWeGo's headers, and then the message's length. This is Volo's default.
+    TTHeaderFramed,
+    /// Apache's headers.
+    THeader,
+    /// Apache's headers, with the message compressed.
+    THeaderZlib,
+}
+
+impl Transport {
+    /// Whether it carries headers.
+    pub fn has_headers(self) -> bool {
+        !matches!(self, Self::Buffered | Self::Framed)
+    }
+}
+
+/// A message's type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
+#[repr(u8)]
+pub enum MessageKind {
+    /// A call that awaits a reply.
+    Call = 1,
+    /// A return value or a declared exception.
+    Reply = 2,
+    /// An application exception.
+    Exception = 3,
+    /// A call that gets no reply.
+    Oneway = 4,
+}
+
+/// One Thrift message with its body still encoded.
+///
+/// Its `Debug` output leaves the body and the headers out.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Frame {
+    pub(super) transport: Transport,
+    pub(super) flags: u16,
+    pub(super) headers: Vec<(HeaderName, Bytes)>,
+    pub(super) protocol: Protocol,
+    pub(super) kind: MessageKind,
+    pub(super) name: FastStr,
+    pub(super) sequence_id: i32,
+    pub(super) body: Bytes,
+}
+
+impl Frame {
+    /// A call of `name`, which is `method` or `Service:method`. `args` is a struct in `protocol`.
+    pub fn call(
+        transport: Transport,
+        protocol: Protocol,
+        name: &str,
+        args: impl Into<Bytes>,
+    ) -> Self {
+        Self {
+            transport,
+            flags: 0,
+            headers: Vec::new(),
+            protocol,
+            kind: MessageKind::Call,
+            name: FastStr::new(name),
+            sequence_id: 0,
+            body: args.into(),
+        }
+    }
+
+    /// The reply to this call. `result` is the method's result struct, in the call's protocol.
+    pub fn reply(&self, result: impl Into<Bytes>) -> Self {
+        Self {
+            headers: Vec::new(),
+            kind: MessageKind::Reply,
+            // A multiplexed server answers under the method's name alone.
+            name: FastStr::new(self.method()),
+            body: result.into(),
+            ..*self
+        }
+    }
+
+    /// An application exception in answer to this call. Thrift's own types include 6, an
+    /// internal error.
+    pub fn exception(&self, exception_type: i32, message: &str) -> Self {
+        let body = exception_body(self.protocol, exception_type, message);
+        self.reply(body).with_kind(MessageKind::Exception)
+    }
+
+    /// Changes the message's type.
+    #[must_use]
+    pub fn with_kind(self, kind: MessageKind) -> Self {
+        Self { kind, ..self }
+    }
+
+    /// Changes the number that pairs a reply with its call.
+    #[must_use]
+    pub fn with_sequence_id(self, sequence_id: i32) -> Self {
+        Self { sequence_id, ..self }
+    }
+
+    /// Sets a header. A transport that cannot carry it leaves it out.
+    #[must_use]
+    pub fn with_header(mut self, name: impl Into<HeaderName>, value: impl Into<Bytes>) -> Self {
+        let name = name.into();
+        if name.travels_on(self.transport) {
+            self.headers.retain(|(other, _)| *other != name);
+            self.headers.push((name, value.into()));
+        }
+        self
+    }
+
+    /// What surrounds the message.
+    pub fn transport(&self) -> Transport {
+        self.transport
+    }
+
+    /// How the body is encoded.
+    pub fn protocol(&self) -> Protocol {
+        self.protocol
+    }
+
+    /// The message's type.
+    pub fn kind(&self) -> MessageKind {
+        self.kind
+    }
+
+    /// The service that a multiplexed name, `Service:method`, starts with.
+    pub fn service(&self) -> Option<&str> {
+        self.name.split_once(':').map(|(service, _)| service)
+    }
+
+    /// The method's name, without a service's.
+    pub fn method(&self) -> &str {
+        self.name.split_once(':').map_or(&self.name, |(_, method)| method)
+    }
+
+    /// The number that pairs a reply with its call.
+    pub fn sequence_id(&self) -> i32 {
+        self.sequence_id
+    }
+
+    /// The struct of the arguments, the result or the exception.
+    pub fn body(&self) -> &Bytes {
+        &self.body
+    }
+
+    /// The value of a header, by its name on the wire.
+    pub fn header(&self, name: &str) -> Option<&Bytes> {
+        self.headers.iter().rev().find(|(other, _)| other.is(name)).map(|(_, value)| value)
+    }
+
+    /// Every header, in order.
+    pub fn headers(&self) -> &[(HeaderName, Bytes)] {
+        &self.headers
+    }
+}
+
+impl fmt::Debug for Frame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Frame")
+            .field("transport", &self.transport)
+            .field("protocol", &self.protocol)
+            .field("kind", &self.kind)
+            .field("name", &self.name)
+            .field("sequence_id", &self.sequence_id)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,175 @@
+//! The layers around a Tower service of frames.
+
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use metainfo::{RPC_PREFIX_BACKWARD, RPC_PREFIX_TRANSIENT};
+use smallvec::SmallVec;
+use tower::{Service, ServiceExt};
+use volo_thrift::codec::default::ttheader::HEADER_IDL_SERVICE_NAME;
+
+use super::{Frame, HeaderName, MessageKind};
+use crate::{
+    CacheService, Reason, ResponseFuture, Role,
+    engine::{CONTROL_HEADER, Detached, Hints, Inbound, Plan, Upstream, acknowledge_control},
+    key::{Header, Headers},
+    layer::role::{Untouched, reply},
+};
+
+/// Marks a reply as a business error, whatever its body says.
+const BIZ_STATUS: &str = "biz-status";
+
+/// TTHeader's key for the name of the calling service.
+const FROM_SERVICE: u16 = 3;
+
+/// TTHeader's keys that describe the hop and not the call: the transport type, the log id, the
+/// callee's name, method and address, three timeouts, the mesh flag, the span, whether the
+/// connection is short, and the message type.
+const ABOUT_THE_HOP: [u16; 12] = [1, 2, 6, 9, 11, 12, 13, 17, 16, 18, 19, 22];
+
+impl<S, R> Service<Frame> for CacheService<S, R>
+where
+    S: Service<Frame, Response = Option<Frame>, Future: Send, Error: Send> + Clone + Send + 'static,
+    R: Role<S::Error>,
+{
+    type Response = Option<Frame>;
+    type Error = S::Error;
+    type Future = ResponseFuture<S, Frame>;
+
+    #[inline]
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Frame) -> Self::Future {
+        let confirms = self.binding.serves() && request.is_ordered();
+        let confirm = move |reply: Frame| match confirms {
+            true => reply.with_header(&*confirmation(), "obeyed"),
+            false => reply,
+        };
+        match self.plan_frame(&request) {
+            Plan::Hit(result) => ResponseFuture::hit(Some(confirm(request.reply(result)))),
+            Plan::Pass if !confirms => ResponseFuture::passing(self.inner.clone(), request),
+            Plan::Pass => {
+                let call = self.inner.clone().oneshot(request);
+                ResponseFuture::running(async move { Ok(call.await?.map(confirm)) })
+            }
+            Plan::Run(job) => {
+                let (inner, serves) = (self.inner.clone(), self.binding.serves());
+                ResponseFuture::running(async move {
+                    let mut envelope = request.reply(Bytes::new());
+                    let call = FrameCall { inner, request, serves, envelope: &mut envelope };
+                    let outcome = job.run(call).await;
+                    let replied =
+                        reply::<R, _, _, _>(outcome, |body| Some(Frame { body, ..envelope }));
+                    Ok(replied?.map(confirm))
+                })
+            }
+        }
+    }
+}
+
+/// The reply header that says that an order in [`CONTROL_HEADER`] was obeyed.
+fn confirmation() -> String {
+    [RPC_PREFIX_BACKWARD, CONTROL_HEADER].concat()
+}
+
+impl Frame {
+    fn is_ordered(&self) -> bool {
+        self.headers.iter().any(|(name, _)| {
+            matches!(name, HeaderName::Text(text) if text.ends_with(CONTROL_HEADER.as_bytes()))
+        })
+    }
+}
+
+impl<S, R> CacheService<S, R> {
+    fn plan_frame(&self, request: &Frame) -> Plan<Bytes> {
+        let service = self.binding.policy().service();
+        let mut veto = match request.kind {
+            MessageKind::Call => None,
+            MessageKind::Oneway => Some(Reason::Oneway),
+            MessageKind::Reply | MessageKind::Exception => Some(Reason::Malformed),
+        };
+        let mut is_ours = request.service().is_none_or(|name| name == service);
+        let mut numbered = SmallVec::<[(String, &[u8]); 2]>::new();
+        let mut headers = Headers::new();
+        for (name, value) in &request.headers {
+            match name {
+                _ if name.is(HEADER_IDL_SERVICE_NAME) => is_ours &= value == service,
+                HeaderName::Text(name) => match str::from_utf8(name) {
+                    Ok(name) => headers.push(Header::from_wire(name, value)),
+                    Err(_) => veto = Some(Reason::Header),
+                },
+                HeaderName::AclToken => headers.push(Header::from_wire("acl-token", value)),
+                HeaderName::Number(FROM_SERVICE) if value.is_empty() => {}
+                HeaderName::Number(FROM_SERVICE) => {
+                    headers.push(Header::from_wire("from-service", value));
+                }
+                HeaderName::Number(key) if ABOUT_THE_HOP.contains(key) => {}
+                HeaderName::Number(key) => numbered.push((format!("ttheader-{key}"), value)),
+            }
+        }
+        headers.extend(numbered.iter().map(|(name, value)| Header::from_wire(name, value)));
+        // Another name may be an alias of our service, so a write under it still invalidates.
+        self.binding.plan(&Inbound {
+            method: request.method(),
+            args: &request.body,
+            protocol: request.protocol.into(),
+            headers: &headers,
+            target: &[],
+            veto: veto.or((!is_ours).then_some(Reason::Routed)),
+        })
+    }
+}
+
+struct FrameCall<'a, S> {
+    inner: S,
+    request: Frame,
+    serves: bool,
+    /// Becomes the service's own reply, less its body, so that its headers reach the caller.
+    envelope: &'a mut Frame,
+}
+
+impl<S> Upstream for FrameCall<'_, S>
+where
+    S: Service<Frame, Response = Option<Frame>, Future: Send, Error: Send> + Clone + Send + 'static,
+{
+    type Value = Bytes;
+    type Error = Untouched<Option<Frame>, S::Error>;
+
+    async fn call(self, hints: Hints) -> Result<Bytes, Self::Error> {
+        let Self { inner, mut request, serves, envelope } = self;
+        let (protocol, caller_ordered) = (request.protocol, request.is_ordered());
+        if !serves && request.transport.has_headers() {
+            for (name, value) in hints.headers() {
+                request = request.with_header(&*[RPC_PREFIX_TRANSIENT, name].concat(), value);
+            }
+        }
+        let we_ordered = !caller_ordered && request.is_ordered();
+        let mut reply = inner.oneshot(request).await.map_err(Err)?.ok_or(Ok(None))?;
+        if we_ordered
+            && let name = confirmation()
+            && reply.header(&name).is_some()
+        {
+            acknowledge_control();
+            reply.headers.retain(|(other, _)| !other.is(&name));
+        }
+        let is_result = reply.kind == MessageKind::Reply
+            && reply.protocol == protocol
+            && reply.header(BIZ_STATUS).is_none();
+        if !is_result {
+            return Err(Ok(Some(reply)));
+        }
+        let result = std::mem::take(&mut reply.body);
+        *envelope = reply;
+        Ok(result)
+    }
+
+    fn detach(&self) -> Option<Detached<Bytes>> {
+        let (inner, request, serves) = (self.inner.clone(), self.request.clone(), self.serves);
+        Some(Detached::new(move |hints| async move {
+            let envelope = &mut request.reply(Bytes::new());
+            FrameCall { inner, request, serves, envelope }.call(hints).await.ok()
+        }))
+    }
+}
