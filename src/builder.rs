@@ -2,6 +2,10 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
+use tokio::runtime::Handle;
+
+#[cfg(feature = "zookeeper")]
+use crate::store::zookeeper::{Address, NoEntries, ZooKeeperLedger};
 use crate::{
     Cache, Error, Freshness, LocalTier,
     engine::{Background, Engine, Settings},
@@ -19,6 +23,8 @@ const MAX_NAMESPACE_BYTES: usize = 128;
 pub struct CacheBuilder {
     settings: Settings,
     store: Option<Store>,
+    #[cfg(feature = "zookeeper")]
+    zookeeper: Option<String>,
 }
 
 enum Store {
@@ -35,7 +41,12 @@ impl CacheBuilder {
             store_timeout: Duration::from_millis(100),
             patience: Duration::from_secs(5),
         };
-        Self { settings, store: None }
+        Self {
+            settings,
+            store: None,
+            #[cfg(feature = "zookeeper")]
+            zookeeper: None,
+        }
     }
 
     /// Keeps entries and the ledger in Redis 7.0 or later, or in Valkey.
@@ -65,6 +76,20 @@ impl CacheBuilder {
     /// its clones see them, so every write must go through this process.
     pub fn in_memory(mut self) -> Self {
         self.store = Some(Store::Memory);
+        self
+    }
+
+    /// Keeps the ledger in ZooKeeper 3.6 or later, at
+    /// `zookeeper://[user:password@]host[:port],host[:port][/chroot]`.
+    ///
+    /// With [`redis`](Self::redis) too, entries are in Redis. Without it each process fills its
+    /// own local tier, and a client knows only the scopes in its own policy, not those that a
+    /// result inherits from the server's nested calls.
+    ///
+    /// Credentials are for the `digest` scheme, and only that user may use the znodes created.
+    #[cfg(feature = "zookeeper")]
+    pub fn zookeeper(mut self, url: impl Into<String>) -> Self {
+        self.zookeeper = Some(url.into());
         self
     }
 
@@ -105,7 +130,7 @@ impl CacheBuilder {
     /// [`ErrorKind::Setting`](crate::ErrorKind::Setting) for a bad setting, a wrong password, or
     /// a server that lacks something.
     pub async fn connect(self) -> Result<Cache, Error> {
-        let Self { settings, store } = self;
+        let settings = &self.settings;
         if !(1..=MAX_NAMESPACE_BYTES).contains(&settings.namespace.len()) {
             return Err(Error::setting(format!(
                 "the namespace must be 1 to {MAX_NAMESPACE_BYTES} bytes long"
@@ -118,23 +143,49 @@ impl CacheBuilder {
                 return Err(Error::setting(format!("{name} must be from 1 ms to 1 hour")));
             }
         }
-        let store = store
-            .ok_or_else(|| Error::setting("no store is chosen; call `redis` or `in_memory`"))?;
         let background = Background::start().await?;
-        let (ledger, entries): (Box<dyn Ledger>, Box<dyn Entries>) = match store {
-            Store::Memory => (Box::new(MemoryLedger::new()), Box::new(MemoryEntries::new())),
-            Store::Redis(location) => {
-                let redis = Redis::open(
-                    location,
-                    &settings.namespace,
-                    settings.store_timeout,
-                    background.handle(),
-                )
-                .await?;
-                (Box::new(redis.ledger().await?), Box::new(redis.entries().await?))
+        let (ledger, entries) = open(
+            self.store,
+            #[cfg(feature = "zookeeper")]
+            self.zookeeper,
+            settings,
+            background.handle(),
+        )
+        .await?;
+        Ok(Cache(Arc::new(Engine::start(self.settings, ledger, entries, background))))
+    }
+}
+
+async fn open(
+    store: Option<Store>,
+    #[cfg(feature = "zookeeper")] zookeeper: Option<String>,
+    settings: &Settings,
+    background: &Handle,
+) -> Result<(Box<dyn Ledger>, Box<dyn Entries>), Error> {
+    let (namespace, timeout) = (&settings.namespace, settings.store_timeout);
+    let redis = |location| Redis::open(location, namespace, timeout, background);
+    #[cfg(feature = "zookeeper")]
+    if let Some(url) = zookeeper {
+        let address = Address::parse(&url)?;
+        let entries: Box<dyn Entries> = match store {
+            None => Box::new(NoEntries),
+            Some(Store::Redis(location)) => Box::new(redis(location).await?.entries().await?),
+            Some(Store::Memory) => {
+                return Err(Error::setting(
+                    "`in_memory` has a ledger of its own; for local entries, call `zookeeper` alone",
+                ));
             }
         };
-        Ok(Cache(Arc::new(Engine::start(settings, ledger, entries, background))))
+        let ledger = ZooKeeperLedger::open(address, namespace, timeout, background).await?;
+        return Ok((Box::new(ledger), entries));
+    }
+    match store {
+        None => Err(Error::setting("no store is chosen; call `redis` or `in_memory`")),
+        Some(Store::Memory) => Ok((Box::new(MemoryLedger::new()), Box::new(MemoryEntries::new()))),
+        Some(Store::Redis(location)) => {
+            let redis = redis(location).await?;
+            Ok((Box::new(redis.ledger().await?), Box::new(redis.entries().await?)))
+        }
     }
 }
 

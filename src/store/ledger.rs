@@ -119,7 +119,7 @@ pub(crate) struct Switch {
 }
 
 /// A process's heartbeat. With every field empty it only reads the roster.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Announcement {
     /// Policies to count as live for the next [`ANNOUNCEMENT`].
     pub policies: Vec<Listing>,

@@ -5,6 +5,8 @@ mod entry;
 mod ledger;
 pub(crate) mod memory;
 pub(crate) mod redis;
+#[cfg(feature = "zookeeper")]
+pub(crate) mod zookeeper;
 
 pub use self::ledger::LedgerStats;
 pub(crate) use self::{entries::*, entry::*, ledger::*};

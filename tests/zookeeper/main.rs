@@ -1,1 +1,3 @@
-//! The ledger and replicated objects, on a real ZooKeeper ensemble.
+//! The ledger on ZooKeeper and replicated objects, on real three-node ensembles.
+
+mod conforms;

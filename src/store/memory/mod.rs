@@ -2,9 +2,10 @@
 
 mod entries;
 mod ledger;
+pub(super) mod state;
 
 pub(crate) use self::{entries::MemoryEntries, ledger::MemoryLedger};
 
-fn done<'a, T: Send + 'a>(value: T) -> super::Pending<'a, T> {
+pub(super) fn done<'a, T: Send + 'a>(value: T) -> super::Pending<'a, T> {
     Box::pin(std::future::ready(Ok(value)))
 }

@@ -18,9 +18,19 @@ use crate::fixture::{Origin, Stack};
 pub enum Sharing {
     /// Entries and the ledger, so that each stands for a process.
     Everything,
+    /// The ledger alone. Each fills its own local tier, so the cases in [`NEED_SHARED_ENTRIES`]
+    /// do not apply.
+    Ledger,
     /// Nothing, so the case gets clones of one cache.
     Nothing,
 }
+
+/// The cases that test the shared store itself, each with what it needs.
+pub const NEED_SHARED_ENTRIES: [(&str, &str); 3] = [
+    ("callers_in_every_process_share_one_fetch", "claims"),
+    ("waiters_do_not_queue_behind_a_failing_fetch", "claims"),
+    ("invalidating_a_method_frees_its_entries", "the index"),
+];
 
 type Store = dyn Fn(CacheBuilder) -> CacheBuilder + Send + Sync;
 
@@ -112,7 +122,7 @@ pub async fn run(
             }),*),*]
         };
     }
-    let cases = cases![
+    let mut cases = cases![
         invalidation::{
             a_miss_is_followed_by_hits_in_each_tier,
             each_kind_of_scope_invalidates_what_it_names_and_no_more,
@@ -143,6 +153,13 @@ pub async fn run(
             the_switch_turns_a_method_off_and_on,
         },
     ];
+    if sharing == Sharing::Ledger {
+        for (name, need) in NEED_SHARED_ENTRIES {
+            let case = cases.iter().position(|(case, _)| *case == name).expect("a case's name");
+            drop(cases.remove(case));
+            println!("{name} does not apply: it needs {need}");
+        }
+    }
     let outcomes = join_all(cases.into_iter().map(|(name, case)| async move {
         let outcome =
             tokio::time::timeout(Duration::from_secs(120), AssertUnwindSafe(case).catch_unwind())

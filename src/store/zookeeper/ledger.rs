@@ -1,0 +1,265 @@
+//! The ledger's operations, each as a step in a round and an answer from the replica.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    runtime::Handle,
+    sync::{Semaphore, mpsc, oneshot, watch},
+    time::timeout,
+};
+use zookeeper_client as zk;
+
+use super::{
+    Address, Link, Session,
+    command::Command,
+    readers::{evict_silent, least_ack},
+    rounds::{Job, Rounds, Seen, Step},
+    tree::Tree,
+};
+use crate::{
+    Error, ErrorKind,
+    key::ScopeId,
+    store::{
+        ANNOUNCEMENT, Announcement, Head, Ledger, LedgerStats, Page, Pending, Receipt, Roster,
+        Stamp, Standing, Synced,
+        memory::{done, state::millis},
+    },
+};
+
+/// What each reader adds to the time between syncs. It caps the syncs that changes cause at
+/// about 2,000 a second.
+const PACE_PER_READER: Duration = Duration::from_micros(500);
+
+/// The least time that a call other than a probe may take.
+const CONTROL_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// The least time that a request may take before its server is given up for another.
+const SILENCE: Duration = Duration::from_secs(2);
+
+/// A policy that any process announced this recently is not announced again.
+const RECENTLY: Duration = Duration::from_millis(600);
+
+const MAX_COMMAND_BYTES: usize = 256 << 10;
+
+pub(crate) struct ZooKeeperLedger {
+    link: Link,
+    tree: Arc<Tree>,
+    jobs: mpsc::UnboundedSender<Job>,
+    told: watch::Receiver<Stamp>,
+    probe_timeout: Duration,
+    evicting: Arc<Semaphore>,
+    background: Handle,
+}
+
+impl ZooKeeperLedger {
+    /// Fails only on a setting that waiting will not mend. An ensemble that is down is no error.
+    pub async fn open(
+        address: Address,
+        namespace: &str,
+        probe_timeout: Duration,
+        background: &Handle,
+    ) -> Result<Self, Error> {
+        let tree = Arc::new(Tree::new(&address.chroot, namespace));
+        let patience = probe_timeout.max(SILENCE);
+        let link = Link::open(address, patience, background).await;
+        let ((jobs, queue), (tell, told)) =
+            (mpsc::unbounded_channel(), watch::channel(Stamp::default()));
+        background.spawn(Rounds::new(link.clone(), tree.clone(), tell).serve(queue));
+        let (evicting, background) = (Arc::new(Semaphore::new(1)), background.clone());
+        let ledger = Self { link, tree, jobs, told, probe_timeout, evicting, background };
+        match ledger.ask_within(patience, Step::Read, |_| ()).await {
+            Err(error) if error.kind() == ErrorKind::Setting => Err(error),
+            _ => Ok(ledger),
+        }
+    }
+
+    fn session(&self) -> Result<Session, Error> {
+        self.link.session().map_err(|error| self.link.explain(&error))
+    }
+
+    fn ask_within<T: Send + 'static>(
+        &self,
+        limit: Duration,
+        step: Step,
+        read: impl FnOnce(&Seen<'_>) -> T + Send + 'static,
+    ) -> Pending<'_, T> {
+        Box::pin(async move {
+            let (reply, replied) = oneshot::channel();
+            let answer = move |seen: Result<&Seen<'_>, &Error>| {
+                drop(reply.send(seen.map(read).map_err(Error::clone)));
+            };
+            drop(self.jobs.send(Job { step, answer: Box::new(answer) }));
+            match timeout(limit, replied).await {
+                Ok(reply) => reply.unwrap_or_else(|_| Err(Error::store("the cache has stopped"))),
+                Err(_) => Err(self.link.explain(&zk::Error::Timeout)),
+            }
+        })
+    }
+
+    fn ask<T: Send + 'static>(
+        &self,
+        step: Step,
+        read: impl FnOnce(&Seen<'_>) -> T + Send + 'static,
+    ) -> Pending<'_, T> {
+        self.ask_within(self.probe_timeout.max(CONTROL_TIMEOUT), step, read)
+    }
+
+    fn append<T: Send + 'static>(
+        &self,
+        command: &Command,
+        wakes: bool,
+        read: impl FnOnce(&Seen<'_>) -> T + Send + 'static,
+    ) -> Pending<'_, T> {
+        let command = command.encode();
+        if command.len() > MAX_COMMAND_BYTES {
+            return Box::pin(std::future::ready(Err(Error::setting(format!(
+                "the policies or scopes take {} bytes in ZooKeeper; the limit is {MAX_COMMAND_BYTES}",
+                command.len()
+            )))));
+        }
+        self.ask(Step::Append { command, wakes }, read)
+    }
+
+    /// Appends a command that readers must learn of.
+    fn change(&self, command: Command) -> Pending<'_, Receipt> {
+        self.append(&command, true, |seen| seen.receipt())
+    }
+}
+
+/// Whether the announcement would change enough to be worth an entry that every process reads.
+fn is_news(announcement: &Announcement, Seen { state, head, .. }: &Seen<'_>) -> bool {
+    let until = |id| state.policies.get(id).and_then(|(_, until)| *until).unwrap_or(0);
+    let renewed_until = head.now_ms + millis(ANNOUNCEMENT - RECENTLY);
+    announcement.policies.iter().any(|listing| until(&listing.id) < renewed_until)
+        || state.policies.values().any(|(_, until)| until.is_some_and(|until| until <= head.now_ms))
+        || announcement.switches.iter().any(|own| own.version > state.switch_version(own.method))
+        || announcement.retention_ms > state.retention_ms
+        || !announcement.forget.is_empty()
+}
+
+/// The changes after `applied`, if there are any.
+fn news(applied: Stamp, Seen { state, head, .. }: &Seen<'_>) -> Option<Page> {
+    let page = state.page(applied);
+    // A wake-up brings no floor along, so it may carry only a page that omits nothing.
+    let is_whole = page.from == applied && state.floor <= applied.clock && page.to == state.clock;
+    (head.stamp != applied).then(|| if is_whole { page } else { Page::bare_wake_up(head.stamp) })
+}
+
+async fn fired(session: &Session, watcher: zk::OneshotWatcher) {
+    tokio::select! { _ = watcher.changed() => {}, () = session.ended() => {} }
+}
+
+impl Ledger for ZooKeeperLedger {
+    fn probe<'a>(&'a self, scopes: &'a [ScopeId]) -> Pending<'a, Standing> {
+        let scopes = scopes.to_vec();
+        self.ask_within(self.probe_timeout, Step::Read, move |seen| Standing {
+            head: seen.head,
+            ..seen.state.standing(&scopes)
+        })
+    }
+
+    fn record<'a>(&'a self, scopes: &'a [ScopeId]) -> Pending<'a, Receipt> {
+        self.change(Command::Record(scopes.to_vec()))
+    }
+
+    fn hold<'a>(&'a self, scopes: &'a [ScopeId]) -> Pending<'a, Receipt> {
+        self.change(Command::Hold(scopes.to_vec()))
+    }
+
+    fn extend(&self, hold: Stamp) -> Pending<'_, bool> {
+        self.append(&Command::Extend(hold), false, |seen| seen.outcome.intact)
+    }
+
+    /// Nobody knows beforehand that the hold is gone, so readers then learn of the release at
+    /// their next renewal.
+    fn release<'a>(
+        &'a self,
+        hold: Stamp,
+        scopes: &'a [ScopeId],
+        wake: bool,
+    ) -> Pending<'a, (Receipt, bool)> {
+        let command = Command::Release(hold, scopes.to_vec());
+        self.append(&command, wake, |seen| (seen.receipt(), seen.outcome.intact))
+    }
+
+    fn sync(&self, reader: u64, applied: Stamp) -> Pending<'_, Synced> {
+        self.ask(Step::Sync { reader, applied }, move |seen| Synced {
+            head: seen.head,
+            floor: seen.state.floor,
+            page: seen.state.page(applied),
+            pace: PACE_PER_READER * seen.round.readers as u32,
+        })
+    }
+
+    fn leave(&self, _: u64) -> Pending<'_, ()> {
+        self.ask(Step::Leave, |_| ())
+    }
+
+    /// Watches the readers for a lease of its own, in the background.
+    fn evict(&self, _: Head) -> Pending<'_, ()> {
+        if let (Ok(turn), Ok(session)) = (self.evicting.clone().try_acquire_owned(), self.session())
+        {
+            let tree = self.tree.clone();
+            self.background.spawn(async move {
+                let _ = evict_silent(&session, &tree).await;
+                drop(turn);
+            });
+        }
+        done(())
+    }
+
+    fn next_change(&self, applied: Stamp) -> Pending<'_, Option<Page>> {
+        Box::pin(async move {
+            let session = self.session()?;
+            let watched = session.call(session.client.check_and_watch_stat(&self.tree.wake)).await;
+            let (_, watcher) = watched.map_err(|error| self.link.explain(&error))?;
+            let glance = || self.ask(Step::Glance, move |seen| news(applied, seen));
+            if let Some(page) = glance().await? {
+                return Ok(Some(page));
+            }
+            fired(&session, watcher).await;
+            glance().await
+        })
+    }
+
+    fn next_ack(&self, acked: Stamp) -> Pending<'_, Option<Stamp>> {
+        Box::pin(async move {
+            // In this order: a session is at least as current as what came before it.
+            let (told, session) = (*self.told.borrow(), self.session()?);
+            let listed = session.client.list_and_watch_children(&self.tree.readers);
+            let (readers, watcher) =
+                session.call(listed).await.map_err(|error| self.link.explain(&error))?;
+            // An empty list proves something only if it is still this epoch's.
+            let epoch = self.ask(Step::Glance, |seen| seen.head.stamp.epoch).await?;
+            let clock = least_ack(&readers, told);
+            if (told.epoch, epoch) == (acked.epoch, acked.epoch) && clock > acked.clock {
+                return Ok(Some(Stamp { clock, ..acked }));
+            }
+            fired(&session, watcher).await;
+            Ok(None)
+        })
+    }
+
+    fn announce<'a>(
+        &'a self,
+        announcement: &'a Announcement,
+    ) -> Pending<'a, (Head, Option<Roster>)> {
+        let (known, own) = (announcement.known, announcement.clone());
+        let roster = move |seen: &Seen<'_>| (seen.head, seen.state.roster_since(known));
+        Box::pin(async move {
+            let unless_news = move |seen: &Seen<'_>| (!is_news(&own, seen)).then(|| roster(seen));
+            match self.ask(Step::Read, unless_news).await? {
+                Some(answer) => Ok(answer),
+                None => self.append(&Command::Announce(announcement.clone()), false, roster).await,
+            }
+        })
+    }
+
+    fn switch(&self, method: ScopeId, on: bool) -> Pending<'_, Receipt> {
+        self.change(Command::Switch(method, on))
+    }
+
+    fn stats(&self) -> Pending<'_, LedgerStats> {
+        self.ask(Step::Read, |seen| seen.state.stats(seen.round.readers))
+    }
+}
