@@ -1,0 +1,126 @@
+//! A group's znodes.
+//!
+//! `objects/<name>` is an object's head, and `objects/<name>.<life>/<id>` are its parts. A life
+//! lasts from one `set` to the next, and its folder's version is what writes compare. No life
+//! comes back, so a version cannot match by accident after a deletion.
+
+use bytes::Buf;
+use zookeeper_client::{self as zk, Stat};
+
+use super::Error;
+use crate::store::zookeeper::{
+    Session,
+    envelope::{self, Unreadable},
+    escape,
+};
+
+/// What the folder of a life that has ended holds, until it is removed.
+pub(super) const ENDED: &[u8] = b"ended";
+
+#[derive(Clone)]
+pub(super) struct Paths {
+    pub objects: String,
+    pub writers: String,
+    pub pulse: String,
+}
+
+impl Paths {
+    pub fn new(chroot: &str, group: &str) -> Self {
+        let root = format!("{chroot}/thrift-cache/groups/{}", escape(group));
+        let [objects, writers, pulse] =
+            ["objects", "writers", "pulse"].map(|name| format!("{root}/{name}"));
+        Self { objects, writers, pulse }
+    }
+}
+
+pub(super) fn folder(head: &str, life: u64) -> String {
+    format!("{head}.{life:x}")
+}
+
+pub(super) fn part(folder: &str, id: u64) -> String {
+    format!("{folder}/{id:x}")
+}
+
+pub(super) fn parse_id(name: &str) -> Option<u64> {
+    u64::from_str_radix(name, 16).ok()
+}
+
+pub(super) fn open(sealed: &[u8]) -> Result<&[u8], Error> {
+    envelope::open(sealed).map_err(|fault| {
+        Error::Encoding(match fault {
+            Unreadable::Damaged => "the stored object is damaged".into(),
+            Unreadable::NewerFormat => {
+                "the object is of a newer format; upgrade thrift-cache".into()
+            }
+        })
+    })
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Head {
+    pub tag: u8,
+    pub life: u64,
+    /// 0 for none.
+    pub ttl_ms: u64,
+    /// The leader's time when the TTL began; 0 when writing means the time of that write.
+    pub since_ms: u64,
+}
+
+impl Head {
+    pub fn encode(&self) -> Vec<u8> {
+        let numbers = [self.life, self.ttl_ms, self.since_ms].map(u64::to_be_bytes);
+        envelope::seal(&[&[self.tag], numbers.as_flattened()].concat())
+    }
+
+    pub fn decode(sealed: &[u8], stat: &Stat) -> Result<Self, Error> {
+        let read = |mut body: &[u8]| {
+            let (tag, mut number) = (body.try_get_u8().ok()?, || body.try_get_u64().ok());
+            let (life, ttl_ms, since_ms) = (number()?, number()?, number()?);
+            let since_ms = if since_ms == 0 { stat.mtime as u64 } else { since_ms };
+            Some(Self { tag, life, ttl_ms, since_ms })
+        };
+        read(open(sealed)?).ok_or_else(|| Error::Encoding("the stored object is damaged".into()))
+    }
+
+    /// In the leader's time.
+    pub fn expires_ms(&self) -> Option<u64> {
+        (self.ttl_ms != 0).then(|| self.since_ms.saturating_add(self.ttl_ms))
+    }
+}
+
+/// Removes the folder of a life that has ended. It may hold more than one request can delete.
+pub(super) async fn remove_folder(session: &Session, folder: &str) -> Result<(), zk::Error> {
+    session.delete_children(folder, |_| true).await?;
+    session.call(session.client.delete(folder, None)).await
+}
+
+/// Removes what nobody will read again: expired objects, lives that have ended, and the znodes
+/// of writers that have been silent for an hour.
+pub(super) async fn sweep(session: &Session, paths: &Paths, now_ms: u64) -> Result<(), zk::Error> {
+    let client = &session.client;
+    for parent in [&paths.objects, &paths.writers] {
+        for names in session.children(parent).await?.chunks(256) {
+            let nodes = names.iter().map(|name| format!("{parent}/{name}")).collect::<Vec<_>>();
+            for (path, node) in nodes.iter().zip(session.read(&nodes).await?) {
+                let Some((data, stat)) = node else { continue };
+                if *parent == paths.writers {
+                    if now_ms.saturating_sub(stat.mtime as u64) > 3_600_000 {
+                        let _ = session.call(client.delete(path, Some(stat.version))).await;
+                    }
+                } else if data == ENDED {
+                    let _ = remove_folder(session, path).await;
+                } else if let Ok(head) = Head::decode(&data, &stat)
+                    && head.expires_ms().is_some_and(|expires| expires <= now_ms)
+                {
+                    let (folder, mut end) = (folder(path, head.life), client.new_multi_writer());
+                    end.add_set_data(&folder, ENDED, Some(stat.version))?;
+                    end.add_delete(path, None)?;
+                    if session.call(end.commit()).await.is_ok() {
+                        let _ = remove_folder(session, &folder).await;
+                    }
+                }
+            }
+        }
+    }
+    Ok(())
+}
