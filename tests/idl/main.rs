@@ -1,7 +1,10 @@
 //! Policies from IDLs, the layers around raw frames, and the documented formats.
 
 mod annotations;
+mod codec;
 mod files;
+mod formats;
+mod frames;
 mod grammar;
 mod mistakes;
 

@@ -1,0 +1,67 @@
+//! `thrift-cache check`.
+
+use serde_json::{Map, Value, json};
+use thrift_cache::{Policy, PolicyBuilder};
+use tower::BoxError;
+
+use crate::{
+    options::Idl,
+    output::{Format, table},
+};
+
+#[derive(clap::Args)]
+pub struct Check {
+    #[command(flatten)]
+    idl: Idl,
+    /// Checks this service alone [default: each that the file declares]
+    #[arg(long, value_name = "NAME")]
+    service: Option<String>,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Check {
+    pub fn run(self) -> Result<(), BoxError> {
+        let Idl { path, include_dirs } = &self.idl;
+        let policies = match &self.service {
+            Some(name) => vec![PolicyBuilder::from_idl_file(path, name, include_dirs)?.build()?],
+            None => Policy::all_from_idl_file(path, include_dirs)?,
+        };
+        let mut rows = vec![["METHOD", "ROLE", "SETTING", "VALUE"].map(String::from)];
+        let mut listed = Vec::new();
+        for policy in &policies {
+            for (method, settings) in policy.annotations() {
+                let (service, role) = (policy.service(), role(policy, method));
+                let name = method.map_or(service.into(), |method| format!("{service}.{method}"));
+                let mut start = [name, role.into()];
+                if settings.is_empty() && method.is_some() {
+                    let [name, role] = std::mem::take(&mut start);
+                    rows.push([name, role, String::new(), String::new()]);
+                }
+                for (key, value) in settings {
+                    let [name, role] = std::mem::take(&mut start);
+                    rows.push([name, role, key.clone(), value.clone()]);
+                }
+                let settings: Map<_, _> =
+                    settings.iter().map(|(key, value)| (key.clone(), json!(value))).collect();
+                listed.push(
+                    json!({ "service": service, "method": method, "role": role, "settings": settings }),
+                );
+            }
+        }
+        let text = match policies.is_empty() {
+            true => format!("{} declares no service", path.display()),
+            false => table(&rows),
+        };
+        self.format.print(&Value::Array(listed), &text)
+    }
+}
+
+fn role(policy: &Policy, method: Option<&str>) -> &'static str {
+    match method {
+        None => "service",
+        Some(method) if policy.caches(method) => "read",
+        Some(method) if policy.invalidates_on(method) => "write",
+        Some(_) => "passes",
+    }
+}

@@ -1,0 +1,77 @@
+//! The `thrift-cache` command: a caching sidecar, and tools for operators.
+
+mod check;
+mod operate;
+mod options;
+mod output;
+mod proxy;
+
+use std::{io, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+use tower::BoxError;
+use tracing::level_filters::LevelFilter;
+
+/// Caches the results of Thrift services, as their IDL says.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// The least level that is logged: off, error, warn, info, debug or trace
+    /// [default: info for the proxy, otherwise warn]
+    #[arg(long, global = true, value_name = "LEVEL")]
+    log: Option<LevelFilter>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Runs a caching sidecar in front of a Thrift server
+    Proxy(proxy::Proxy),
+    /// Validates an IDL and prints its policy
+    Check(check::Check),
+    /// Invalidates keys, tags, methods, services or the whole namespace
+    Invalidate(operate::Invalidate),
+    /// Turns a method's caching on or off in every process
+    Switch(operate::Switch),
+    /// Prints each method's entries and bytes, and the ledger's readers and holds
+    Stats(operate::Stats),
+    /// Describes one entry, and says whether it is fresh and why
+    Inspect(operate::Inspect),
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let Arguments { command, log } = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        // The parser quotes a misplaced argument, which may be a store's URL.
+        Err(error) if error.use_stderr() => {
+            eprint!("{}", output::without_passwords(error.to_string(), std::env::args_os()));
+            return ExitCode::from(2);
+        }
+        Err(help) => help.exit(),
+    };
+    let usual = if let Command::Proxy(_) = command { LevelFilter::INFO } else { LevelFilter::WARN };
+    output::start_log(log.unwrap_or(usual));
+    let outcome: Result<(), BoxError> = match command {
+        Command::Proxy(proxy) => proxy.run().await,
+        Command::Check(check) => check.run(),
+        Command::Invalidate(invalidate) => invalidate.run().await,
+        Command::Switch(switch) => switch.run().await,
+        Command::Stats(stats) => stats.run().await,
+        Command::Inspect(inspect) => inspect.run().await,
+    };
+    let is_unread = |error: &BoxError| {
+        error
+            .downcast_ref()
+            .is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe)
+    };
+    match outcome {
+        Err(error) if !is_unread(&error) => {
+            let message = output::without_passwords(error.to_string(), std::env::args_os());
+            eprintln!("error: {}", message.replace("thrift-cache: ", ""));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}

@@ -1,0 +1,134 @@
+//! `check`, the operator's commands, and mistakes on the command line.
+
+use harness::{process::free_port, redis::Redis, zookeeper::Ensemble};
+use serde_json::{Value, json};
+
+use crate::{
+    python::{Client, Python},
+    support::{Proxy, fails, succeeds, until},
+};
+
+#[test]
+fn check_prints_the_policy() {
+    let table = succeeds("check --idl IDL");
+    let rows: Vec<Vec<_>> = table.lines().map(|row| row.split_whitespace().collect()).collect();
+    assert_eq!(rows[1], ["Catalog.get_item", "read", "cache.ttl", "10m"]);
+    assert_eq!(rows[2], ["cache.tags", "item:{id}"]);
+    assert!(rows.contains(&vec!["Catalog.count", "passes"]), "{table}");
+    let listed: Value = serde_json::from_str(&succeeds("check --idl IDL --json")).unwrap();
+    assert_eq!(listed[4]["settings"]["cache.invalidate_methods"], "search");
+}
+
+#[test]
+fn check_names_the_file_the_method_and_the_right_name() {
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::write(dir.path().join("a.thrift"), catalog::IDL.replace("{item.id}", "{item.di}"))
+        .unwrap();
+    let message = fails(&format!("check --idl {}/a.thrift", dir.path().display()), "a.thrift:28");
+    assert!(
+        message.contains("Catalog.put_item") && message.contains("did you mean `id`?"),
+        "{message}"
+    );
+}
+
+#[test]
+fn a_wrong_start_is_an_error_without_the_password() {
+    let redis = Redis::start();
+    redis.run::<()>(&["CONFIG", "SET", "requirepass", "right"]);
+    let proxy = format!(
+        "proxy --idl IDL --service Catalog --namespace n --listen 127.0.0.1:{} --upstream 127.0.0.1:{}",
+        free_port(),
+        free_port()
+    );
+    let url = |port| format!("redis://:hunter2@127.0.0.1:{port}");
+    for (words, cause) in [
+        (format!("{proxy} --side client"), "needs a shared store"),
+        (format!("{proxy} --side server"), "needs a shared store"),
+        (format!("{proxy} --side both --log trace --redis {}", url(redis.port)), "password"),
+        (format!("{proxy} --side both {}", url(redis.port)), "unexpected argument"),
+        (format!("{proxy} --side both --admin {}", url(redis.port)), "host:port"),
+        (format!("stats --namespace n --log trace --redis {}", url(free_port())), "error"),
+        ("stats --namespace n".into(), "needs a shared store"),
+        ("invalidate --namespace n".into(), "--tag"),
+        ("inspect --namespace n A.b 12".into(), "32 hexadecimal digits"),
+    ] {
+        assert!(!fails(&words, cause).contains("hunter2"), "{words}");
+    }
+}
+
+fn is_hit(client: &mut Client) -> bool {
+    let before = client.reads();
+    client.version(1);
+    client.reads() == before
+}
+
+#[test]
+fn an_operator_sees_and_changes_what_a_proxy_has_stored() {
+    let (python, redis) = (Python::generate(), Redis::start());
+    let store = format!("--redis {}", redis.url());
+    let (_server, upstream) = python.server("framed binary");
+    let proxy = Proxy::start("both", upstream, &store);
+    let mut client = python.client(proxy.port, "framed binary");
+    let text = |words: &str| succeeds(&format!("{words} --namespace shop {store}"));
+    let run =
+        |words: &str| serde_json::from_str::<Value>(&text(&format!("{words} --json"))).unwrap();
+    client.put(1, 1);
+    until("it was cached", || is_hit(&mut client));
+
+    let [key]: [String; 1] = redis.run(&["KEYS", &format!("tc:shop:{}", "?".repeat(32))]);
+    let bytes: u64 = redis.run(&["STRLEN", &key]);
+    let stats = run("stats");
+    let usage = json!({"service": "Catalog", "method": "get_item", "on": true, "entries": 1, "bytes": bytes});
+    assert!(stats["methods"].as_array().unwrap().contains(&usage), "{stats}");
+    assert_eq!(stats["ledger"]["holds"], 0);
+    assert!(text("stats").contains("readers"));
+
+    let inspect = format!("inspect Catalog.get_item {key} --tag item:1");
+    let entry = run(&inspect);
+    assert_eq!((&entry["fresh"], &entry["bytes"]), (&json!(true), &json!(bytes)));
+    assert!((540_000..=600_000).contains(&entry["ttl_ms"].as_u64().unwrap()));
+    assert_eq!(run("invalidate --tag item:1")["invalidated"], entry["tags"]);
+    assert!(text(&inspect).contains("no: it was invalidated through item:1"));
+    fails(&format!("inspect A.b {} --namespace shop {store}", "0".repeat(32)), "no entry");
+
+    let by_key = format!("--key {key}");
+    for scope in
+        ["--tag item:1", &by_key, "--method Catalog.get_item", "--service Catalog", "--all"]
+    {
+        until("it was cached", || is_hit(&mut client));
+        run(&format!("invalidate {scope}"));
+        assert!(!is_hit(&mut client), "{scope}");
+    }
+
+    assert_eq!(run("switch Catalog.get_item off")["on"], false);
+    assert!((0..5).all(|_| !is_hit(&mut client)));
+    assert!(text("stats").contains(" off "));
+    run("switch Catalog.get_item on");
+    until("it was cached again", || is_hit(&mut client));
+}
+
+#[test]
+fn the_proxy_and_the_commands_take_zookeeper() {
+    let (python, redis, ensemble) = (Python::generate(), Redis::start(), Ensemble::start());
+    let (_server, upstream) = python.server("framed binary");
+    let local = format!("--zookeeper {}/local", ensemble.url());
+    let shared = format!("--zookeeper {}/shared --redis {}", ensemble.url(), redis.url());
+    for (store, entries) in [(&local, 0), (&shared, 1)] {
+        let server_side = Proxy::start("server", upstream, store);
+        let client_side = Proxy::start("client", server_side.port, store);
+        let mut client = python.client(client_side.port, "framed binary");
+        let run = |words: &str| succeeds(&format!("{words} --namespace shop {store}"));
+        for version in [1, 2] {
+            client.put(1, version);
+            assert_eq!(client.version(1), version);
+            until("it was cached", || is_hit(&mut client));
+        }
+        let stats: Value = serde_json::from_str(&run("stats --json")).unwrap();
+        assert_eq!(stats["methods"][0]["entries"], entries, "{stats}");
+        run("invalidate --tag item:1");
+        assert!(!is_hit(&mut client));
+        run("switch Catalog.get_item off");
+        assert!((0..5).all(|_| !is_hit(&mut client)));
+    }
+    fails(&format!("inspect A.b {} --namespace shop {local}", "0".repeat(32)), "give --redis");
+}
