@@ -152,11 +152,11 @@ impl Proxy {
         let cache = builder.freshness(freshness).local_bytes(self.local_bytes).connect().await?;
 
         let stop = termination()?;
-        let listener = bind(&self.listen).await?;
         let draining = watch::Sender::new(false);
         if let Some((address, metrics)) = self.admin.as_ref().zip(metrics) {
             tokio::spawn(admin::serve(bind(address).await?, metrics, draining.subscribe()));
         }
+        let listener = bind(&self.listen).await?;
         tracing::info!(listen = %listener.local_addr()?, upstream = self.upstream, "serving");
         let settings = Arc::new(Settings {
             policy: policy.clone(),
