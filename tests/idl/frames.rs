@@ -12,7 +12,7 @@ use tower::{BoxError, Layer, Service, ServiceExt, util::BoxCloneService};
 const IDL: &str = r#"service S {
     i8 get(1: i8 id = 5) (cache.ttl = "10m", cache.tags = "id:{id}", cache.vary = "acl-token")
     i8 keyed(1: i8 id) (cache.ttl = "10m")
-    i8 eager() (cache.ttl = "10m", cache.refresh_ahead = "599999ms")
+    i8 eager() (cache.ttl = "50ms", cache.stale_while_revalidate = "10m")
     void put(1: i8 id) (cache.invalidate_tags = "id:{id}", cache.invalidate_keys = "keyed(id)")
 } (cache.ignore_headers = "fail")"#;
 
