@@ -132,3 +132,17 @@ fn the_proxy_and_the_commands_take_zookeeper() {
     }
     fails(&format!("inspect A.b {} --namespace shop {local}", "0".repeat(32)), "give --redis");
 }
+
+#[test]
+fn check_searches_the_given_folders_for_includes() {
+    let dir = tempfile::tempdir().unwrap();
+    let idl = dir.path().join("outlet.thrift");
+    std::fs::write(&idl, "include 'catalog.thrift' service Outlet extends catalog.Catalog {}")
+        .unwrap();
+    let check = format!("check --idl {}", idl.display());
+    fails(&check, "\"catalog.thrift\", which was not found");
+    std::fs::create_dir(dir.path().join("vendor")).unwrap();
+    std::fs::write(dir.path().join("vendor/catalog.thrift"), catalog::IDL).unwrap();
+    let table = succeeds(&format!("{check} -I {}/vendor", dir.path().display()));
+    assert!(table.contains("Outlet.get_item"), "{table}");
+}

@@ -187,3 +187,16 @@ fn the_admin_address_serves_metrics() {
     });
     assert!(http_get(admin, "/other").starts_with("HTTP/1.1 404"));
 }
+
+#[test]
+fn with_the_store_down_reads_and_eventual_writes_still_run() {
+    let (proxy, upstream) =
+        start(&format!("--freshness eventual --redis redis://127.0.0.1:{}", free_port()));
+    let mut caller = proxy.connect();
+    caller.send(&[put(1), call("get_item", 1)]);
+    let mut server = upstream.accept();
+    for (method, value) in [("put_item", 0), ("get_item", 2)] {
+        server.answer(method, value);
+        assert_eq!(caller.receive().body(), &number(0, value));
+    }
+}
