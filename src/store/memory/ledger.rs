@@ -13,8 +13,8 @@ use crate::{
     clock::Moment,
     key::ScopeId,
     store::{
-        Announcement, Head, Ledger, LedgerStats, Page, Pending, Receipt, Roster, Stamp, Standing,
-        Synced,
+        ANNOUNCEMENT, Announcement, Head, Ledger, LedgerStats, Page, Pending, Receipt, Roster,
+        Stamp, Standing, Synced,
     },
 };
 
@@ -156,7 +156,7 @@ impl Ledger for MemoryLedger {
         announcement: &'a Announcement,
     ) -> Pending<'a, (Head, Option<Roster>)> {
         self.atomically(|Inner { state, .. }| {
-            state.announce(announcement);
+            state.announce(announcement, ANNOUNCEMENT);
             (state.head(), state.roster_since(announcement.known))
         })
     }

@@ -9,8 +9,8 @@ use std::{
 use crate::{
     key::ScopeId,
     store::{
-        ANNOUNCEMENT, Announcement, HOLD, Head, LedgerStats, Listing, MAX_CHANGES, PAGE, Page,
-        Roster, Stamp, Standing, Switch,
+        Announcement, HOLD, Head, LedgerStats, Listing, MAX_CHANGES, PAGE, Page, Roster, Stamp,
+        Standing, Switch,
     },
 };
 
@@ -153,8 +153,9 @@ impl State {
         Some(scopes)
     }
 
-    pub fn announce(&mut self, announcement: &Announcement) {
-        let until = self.now_ms + millis(ANNOUNCEMENT);
+    /// Its policies are live for `period`.
+    pub fn announce(&mut self, announcement: &Announcement, period: Duration) {
+        let until = self.now_ms + millis(period);
         for listing in &announcement.policies {
             let before = self.policies.insert(listing.id, (listing.clone(), Some(until)));
             self.roster += u64::from(before.is_none_or(|(_, deadline)| deadline.is_none()));

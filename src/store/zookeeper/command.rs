@@ -1,11 +1,17 @@
 //! The commands in the log. One entry holds several, end to end.
 
+use std::time::Duration;
+
 use bytes::{Buf, BufMut};
 
 use crate::{
     key::ScopeId,
-    store::{Announcement, Head, Listing, Stamp, Switch, memory::state::State},
+    store::{ANNOUNCEMENT, Announcement, Head, Listing, Stamp, Switch, memory::state::State},
 };
+
+/// A logged announcement lasts this much longer than it must, so that it also serves every
+/// process that announces the same policy meanwhile.
+const SPARE: Duration = Duration::from_millis(400);
 
 pub(super) enum Command {
     Record(Vec<ScopeId>),
@@ -32,7 +38,7 @@ impl Command {
             Self::Hold(scopes) => state.hold(scopes),
             Self::Extend(hold) => intact = state.extend(*hold),
             Self::Release(hold, scopes) => intact = state.release(*hold, scopes),
-            Self::Announce(announcement) => state.announce(announcement),
+            Self::Announce(announcement) => state.announce(announcement, ANNOUNCEMENT + SPARE),
             Self::Switch(method, on) => state.switch(*method, *on),
         }
         Outcome { head: state.head(), intact }

@@ -36,9 +36,6 @@ const CONTROL_TIMEOUT: Duration = Duration::from_millis(500);
 /// The least time that a request may take before its server is given up for another.
 const SILENCE: Duration = Duration::from_secs(2);
 
-/// A policy that any process announced this recently is not announced again.
-const RECENTLY: Duration = Duration::from_millis(600);
-
 const MAX_COMMAND_BYTES: usize = 256 << 10;
 
 pub(crate) struct ZooKeeperLedger {
@@ -129,7 +126,7 @@ impl ZooKeeperLedger {
 /// Whether the announcement would change enough to be worth an entry that every process reads.
 fn is_news(announcement: &Announcement, Seen { state, head, .. }: &Seen<'_>) -> bool {
     let until = |id| state.policies.get(id).and_then(|(_, until)| *until).unwrap_or(0);
-    let renewed_until = head.now_ms + millis(ANNOUNCEMENT - RECENTLY);
+    let renewed_until = head.now_ms + millis(ANNOUNCEMENT);
     announcement.policies.iter().any(|listing| until(&listing.id) < renewed_until)
         || state.policies.values().any(|(_, until)| until.is_some_and(|until| until <= head.now_ms))
         || announcement.switches.iter().any(|own| own.version > state.switch_version(own.method))
