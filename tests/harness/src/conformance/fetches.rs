@@ -88,7 +88,7 @@ pub async fn waiters_do_not_queue_behind_a_failing_fetch(world: World) {
 }
 
 pub async fn callers_share_the_next_fetch_while_nothing_is_admitted(world: World) {
-    let Pair { origin, client, .. } = world.pair(&policy()).await;
+    let Pair { origin, client, client_cache, .. } = world.pair(&policy()).await;
     let mut writing = origin.pause(Point::BeforeHandler);
     let write = tokio::spawn(client.write(1, 2));
     writing.reached().await;
@@ -97,6 +97,9 @@ pub async fn callers_share_the_next_fetch_while_nothing_is_admitted(world: World
     let first = tokio::spawn(client.version(1));
     fetching.reached().await;
     let waiters = crowd(&client, 50).await;
+    // A waiter whose lookup is still on its way would miss this fetch, and rightly need a third.
+    client_cache.inspect("Catalog", "get_item", [0; 16]).await.unwrap();
+    settle().await;
     let mut next = origin.pause(Point::AfterHandler);
     fetching.resume();
     next.reached().await;
