@@ -4,7 +4,7 @@ use catalog::item;
 use thrift_cache::{Policy, ReadRule, Reason, Scope, WriteRule};
 use tokio::time::sleep;
 
-use super::{Pair, World};
+use super::{Pair, Sharing, World};
 use crate::{eventually, fixture::*, ms};
 
 pub async fn a_miss_is_followed_by_hits_in_each_tier(world: World) {
@@ -112,6 +112,8 @@ pub async fn a_ttl_is_kept_to_the_millisecond_in_both_tiers(world: World) {
     origin.shop.stock(item(1, "lamp", 2));
     // Only a machine so slow that the entry had expired already stores a later one.
     let renewed = stored_by.elapsed() > ms(600) && reads > 1;
+    // With no shared entry to say what time is left, a client's TTL runs from its own fetch.
+    let renewed = renewed || world.sharing == Sharing::Ledger;
     tokio::time::sleep_until(
         if renewed { tokio::time::Instant::now() } else { stored_by } + ms(755),
     )
