@@ -98,6 +98,19 @@ async fn a_damaged_foreign_or_colliding_entry_is_a_miss() {
 }
 
 #[tokio::test]
+async fn an_evicted_entry_is_stored_again_though_the_server_has_a_local_copy() {
+    let redis = Redis::start();
+    let Pair { origin, server, client, client_cache, .. } =
+        World::on_redis(redis.url()).pair(&policy()).await;
+    server.warm(&origin, 1).await;
+    redis.run::<()>(("DEL", entry_names(&redis)));
+    for _ in 0..5 {
+        client.version(1).await;
+    }
+    assert_eq!(client_cache.stats().client.hits(), 4);
+}
+
+#[tokio::test]
 async fn an_entry_of_another_idls_type_is_a_miss() {
     let cache = memory().await;
     let policy = policy();

@@ -22,7 +22,7 @@ use crate::{
     engine::{
         Engine,
         freshness::Verdict,
-        local::{LocalKey, Provenance},
+        local::{LocalKey, LocalTier, Provenance},
     },
     key::{EntryId, KeyBytes, ScopeId, Scopes},
     policy::Read,
@@ -84,6 +84,16 @@ impl Lookup {
         self.id.get_or_init(|| EntryId::of(&self.key))
     }
 
+    /// Whether the client has just looked for this very entry. The server then leaves its own
+    /// local tier out: answering from there would keep an evicted entry from every client.
+    pub fn client_missed(&self) -> bool {
+        self.client_key.is_some_and(|key| key == *self.id())
+    }
+
+    fn local_tier(&self) -> Option<&LocalTier> {
+        Some(&self.engine().settings.local).filter(|local| local.is_on() && !self.client_missed())
+    }
+
     pub fn local_key<V: 'static>(&self) -> LocalKey<'_> {
         LocalKey { cache: self.engine().id, kind: TypeId::of::<V>(), bytes: &self.key.bytes }
     }
@@ -138,7 +148,7 @@ impl Lookup {
     }
 
     async fn find_local<V: Payload>(&self) -> Result<Found<V>, Reason> {
-        let local = &self.engine().settings.local;
+        let local = self.local_tier().ok_or(Reason::Absent)?;
         let kept = local.get(self.local_key::<V>()).ok_or(Reason::Absent)?;
         let mut from = kept.provenance();
         let vouched = match Moment::now() < from.expires + self.read().grace() {
@@ -203,10 +213,7 @@ impl Lookup {
         encoded: &[u8],
         value: impl FnOnce() -> Result<V, Reason>,
     ) {
-        let local = &self.engine().settings.local;
-        if !local.is_on() {
-            return;
-        }
+        let Some(local) = self.local_tier() else { return };
         let decoded = if TypeId::of::<V>() == TypeId::of::<Bytes>() {
             Ok(0)
         } else {

@@ -219,7 +219,8 @@ impl Binding {
         if uses_mirror {
             engine.reader.touch();
         }
-        let plain = uses_mirror && !has_context && !verify && !rule.shadow && told.order.is_none();
+        let is_told = told.order.is_some() || told.key.is_some();
+        let plain = uses_mirror && !has_context && !verify && !rule.shadow && !is_told;
         if plain
             && let Some(kept) = engine.settings.local.get(LocalKey {
                 cache: engine.id,

@@ -78,10 +78,11 @@ impl Lookup {
             return Box::pin(self.without_cache(upstream)).await;
         }
         // A client that has just missed spares the server a lookup: its claim makes one anyway.
-        let just_missed =
-            self.client_key.is_some_and(|key| key == *self.id()) && self.read().grace().is_zero();
-        match self.find(just_missed).await {
-            Ok(found) if found.lasts(self.read().rule.stale_while_revalidate) => {
+        let rule = &self.read().rule;
+        let is_gone =
+            self.client_missed() && rule.refresh_ahead.is_zero() && self.read().grace().is_zero();
+        match self.find(is_gone).await {
+            Ok(found) if found.lasts(rule.stale_while_revalidate) => {
                 self.follow_up(&found, &upstream);
                 Ok(self.hit(found))
             }
@@ -98,7 +99,7 @@ impl Lookup {
             return self.shadow(upstream).await;
         }
         let answer = self.fetch(Purpose::Forced(Reason::Requested), upstream).await;
-        if !self.binding.fills() {
+        if !self.binding.fills() || self.client_missed() {
             self.engine().settings.local.remove(self.local_key::<U::Value>());
         }
         answer
