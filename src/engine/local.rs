@@ -2,6 +2,7 @@
 
 use std::{
     any::{Any, TypeId},
+    collections::HashMap,
     fmt,
     hash::{Hash, Hasher},
     sync::{
@@ -10,6 +11,7 @@ use std::{
     },
 };
 
+use parking_lot::Mutex;
 use quick_cache::{
     Equivalent, OptionsBuilder, Weighter,
     sync::{Cache, DefaultLifecycle},
@@ -25,8 +27,10 @@ use crate::{
 #[derive(Clone)]
 pub struct LocalTier(Option<Arc<Table>>);
 
-type Table =
-    Cache<OwnedKey, Arc<Kept<dyn Any + Send + Sync>>, ByBytes, foldhash::fast::RandomState>;
+type Table = Cache<OwnedKey, Weighed, ByBytes, foldhash::fast::RandomState>;
+
+/// A [`Kept`] of the key's type, and its size.
+type Weighed = (Arc<dyn Any + Send + Sync>, u64);
 
 /// The table's own memory for an entry, with its share of remembered evictions and its allocations.
 const OVERHEAD: usize = 256;
@@ -59,8 +63,8 @@ impl LocalTier {
     }
 
     #[inline]
-    pub(super) fn get(&self, key: LocalKey<'_>) -> Option<Arc<Kept<dyn Any + Send + Sync>>> {
-        self.0.as_ref()?.get(&key)
+    pub(super) fn get<V: Any + Send + Sync>(&self, key: LocalKey<'_>) -> Option<Arc<Kept<V>>> {
+        self.0.as_ref()?.get(&Typed(key, TypeId::of::<V>()))?.0.downcast().ok()
     }
 
     /// `size` is the memory that `value` points to.
@@ -76,16 +80,23 @@ impl LocalTier {
         let kept = Kept {
             as_of: AtomicU64::new(from.stamp.clock),
             quiet_until: SharedMoment::new(from.refresh_at),
-            weight: (OVERHEAD + size_of::<Kept<V>>() + key.bytes.len() + scopes + size) as u64,
+
             from,
             value,
         };
-        let LocalKey { cache, kind, bytes } = key;
-        table.insert(OwnedKey { cache, kind, bytes: bytes.into() }, Arc::new(kept));
+        let bytes: Box<[u8]> = [key.args, key.variant].concat().into();
+        let weight = OVERHEAD + size_of::<Kept<V>>() + bytes.len() + scopes + size;
+        let key = OwnedKey {
+            method: key.method,
+            kind: TypeId::of::<V>(),
+            args_length: key.args.len(),
+            bytes,
+        };
+        table.insert(key, (Arc::new(kept), weight as u64));
     }
 
-    pub(super) fn remove(&self, key: LocalKey<'_>) {
-        self.0.as_ref().and_then(|table| table.remove(&key));
+    pub(super) fn remove<V: Any>(&self, key: LocalKey<'_>) {
+        self.0.as_ref().and_then(|table| table.remove(&Typed(key, TypeId::of::<V>())));
     }
 }
 
@@ -102,6 +113,21 @@ impl fmt::Debug for LocalTier {
     }
 }
 
+/// The numbers that stand for one cache's methods in a local tier. No two caches share one.
+#[derive(Default)]
+pub(super) struct MethodNumbers(Mutex<HashMap<Vec<u8>, u64>>);
+
+impl MethodNumbers {
+    pub fn of(&self, service_and_method: &[u8]) -> u64 {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        *self
+            .0
+            .lock()
+            .entry(service_and_method.to_vec())
+            .or_insert_with(|| NEXT.fetch_add(1, Relaxed))
+    }
+}
+
 /// What an admitted result was computed from, and how long it lasts.
 #[derive(Clone)]
 pub(super) struct Provenance {
@@ -114,17 +140,16 @@ pub(super) struct Provenance {
 }
 
 /// A decoded result.
-pub(super) struct Kept<V: ?Sized> {
+pub(crate) struct Kept<V> {
     from: Provenance,
     /// The stamp's clock, which rises each time that the result is found to be still fresh.
     as_of: AtomicU64,
     /// Until then a hit has nothing to do but return the value.
-    pub quiet_until: SharedMoment,
-    weight: u64,
+    pub(super) quiet_until: SharedMoment,
     pub value: V,
 }
 
-impl<V: ?Sized> Kept<V> {
+impl<V> Kept<V> {
     #[inline]
     pub fn stamp(&self) -> Stamp {
         Stamp { epoch: self.from.stamp.epoch, clock: self.as_of.load(Relaxed) }
@@ -135,7 +160,7 @@ impl<V: ?Sized> Kept<V> {
         &self.from.scopes
     }
 
-    pub fn provenance(&self) -> Provenance {
+    pub(super) fn provenance(&self) -> Provenance {
         Provenance { stamp: self.stamp(), ..self.from.clone() }
     }
 
@@ -147,33 +172,49 @@ impl<V: ?Sized> Kept<V> {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
+/// A key, in the parts that a call has at hand.
+#[derive(Clone, Copy)]
 pub(super) struct LocalKey<'a> {
-    pub cache: u64,
-    /// A client and a server in one process decode the same entry into different types.
-    pub kind: TypeId,
-    pub bytes: &'a [u8],
+    /// Stands for the cache, the service and the method.
+    pub method: u64,
+    pub args: &'a [u8],
+    pub variant: &'a [u8],
 }
 
 impl Hash for LocalKey<'_> {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write_u64(self.cache);
-        state.write(self.bytes);
+        state.write_u64(self.method);
+        state.write(self.args);
+        if !self.variant.is_empty() {
+            state.write(self.variant);
+        }
+    }
+}
+
+/// A client and a server in one process decode the same entry into different types.
+struct Typed<'a>(LocalKey<'a>, TypeId);
+
+impl Hash for Typed<'_> {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.hash(state);
     }
 }
 
 #[derive(PartialEq, Eq)]
 struct OwnedKey {
-    cache: u64,
+    method: u64,
     kind: TypeId,
+    args_length: usize,
     bytes: Box<[u8]>,
 }
 
 impl OwnedKey {
     #[inline]
     fn borrowed(&self) -> LocalKey<'_> {
-        LocalKey { cache: self.cache, kind: self.kind, bytes: &self.bytes }
+        let (args, variant) = self.bytes.split_at(self.args_length);
+        LocalKey { method: self.method, args, variant }
     }
 }
 
@@ -183,18 +224,22 @@ impl Hash for OwnedKey {
     }
 }
 
-impl Equivalent<OwnedKey> for LocalKey<'_> {
+impl Equivalent<OwnedKey> for Typed<'_> {
     #[inline]
     fn equivalent(&self, key: &OwnedKey) -> bool {
-        *self == key.borrowed()
+        let (Self(wanted, kind), LocalKey { method, args, variant }) = (self, key.borrowed());
+        // Comparing empty slices still calls `memcmp`, and most keys have no variant.
+        let same_variant = wanted.variant.len() == variant.len()
+            && (variant.is_empty() || wanted.variant == variant);
+        wanted.method == method && *kind == key.kind && wanted.args == args && same_variant
     }
 }
 
 #[derive(Clone)]
 struct ByBytes;
 
-impl Weighter<OwnedKey, Arc<Kept<dyn Any + Send + Sync>>> for ByBytes {
-    fn weight(&self, _: &OwnedKey, kept: &Arc<Kept<dyn Any + Send + Sync>>) -> u64 {
-        kept.weight
+impl Weighter<OwnedKey, Weighed> for ByBytes {
+    fn weight(&self, _: &OwnedKey, (_, weight): &Weighed) -> u64 {
+        *weight
     }
 }

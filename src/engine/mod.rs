@@ -26,6 +26,7 @@ pub use self::{
 use self::{
     freshness::{Acks, Backlog, Holds, Reader, Roster},
     janitor::Janitor,
+    local::MethodNumbers,
 };
 use crate::{
     Stats,
@@ -61,8 +62,9 @@ pub(crate) struct Engine {
     pub settings: Settings,
     pub ledger: Box<dyn Ledger>,
     entries: Box<dyn Entries>,
-    /// Tells this cache's results from others' in a shared local tier.
+    /// Random.
     id: u64,
+    method_numbers: MethodNumbers,
     reader: Reader,
     acks: Acks,
     holds: Holds,
@@ -87,6 +89,7 @@ impl Engine {
             ledger,
             entries,
             id: fastrand::u64(..),
+            method_numbers: MethodNumbers::default(),
             reader: Reader::new(),
             acks: Acks::default(),
             holds: Holds::default(),

@@ -33,6 +33,7 @@ impl<S: Service<Req>, Req> ResponseFuture<S, Req> {
         Self(State::Passing(Oneshot::new(inner, request)))
     }
 
+    #[inline(never)]
     pub(super) fn running(
         job: impl Future<Output = Result<S::Response, S::Error>> + Send + 'static,
     ) -> Self {

@@ -5,10 +5,7 @@ use std::{borrow::Cow, fmt};
 use metainfo::{RPC_PREFIX_PERSISTENT, RPC_PREFIX_TRANSIENT};
 use pilota::FastStr;
 
-use crate::{
-    engine::Hints,
-    key::{Header, Headers},
-};
+use crate::{engine::Hints, key::Header};
 
 /// A call of one method, for a Tower service.
 ///
@@ -80,10 +77,8 @@ impl<T> Request<T> {
     }
 
     #[inline]
-    pub(super) fn collect_headers<'a>(&'a self, headers: &mut Headers<'a>) {
-        for (name, value) in self.wire_headers() {
-            headers.push(Header::from_wire(name, value.as_bytes()));
-        }
+    pub(super) fn headers(&self) -> impl Iterator<Item = Header<'_>> {
+        self.wire_headers().map(|(name, value)| Header::from_wire(name, value.as_bytes()))
     }
 
     pub(super) fn hinted(self, hints: Hints) -> Self {

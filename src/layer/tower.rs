@@ -2,13 +2,14 @@
 
 use std::task::{Context, Poll};
 
+use futures::{FutureExt, TryFutureExt};
 use tower::{Service, ServiceExt};
 use volo_thrift::EntryMessage;
 
 use super::{
     CacheService, Request, ResponseFuture, Role,
     role::{Untouched, reply},
-    volo_context::with_ambient_headers,
+    volo_context::{Ambient, with_headers},
 };
 use crate::{
     engine::{Detached, Hints, Inbound, Payload, Plan, Upstream},
@@ -34,26 +35,25 @@ where
     #[inline]
     fn call(&mut self, request: Request<T>) -> Self::Future {
         // A Volo client or handler further in would see the task's headers too.
-        let plan = with_ambient_headers(self.binding.serves(), |ambient| {
-            let mut headers = ambient.iter().copied().collect();
-            request.collect_headers(&mut headers);
-            self.binding.plan(&Inbound {
-                method: request.method(),
-                args: request.args(),
-                protocol: Protocol::Binary,
-                headers: &headers,
-                target: &[],
-                veto: None,
-            })
-        });
+        let plan: Plan<S::Response> =
+            with_headers(self.binding.serves(), request.headers(), |headers| {
+                self.binding.plan(&Inbound {
+                    method: request.method(),
+                    args: request.args(),
+                    protocol: Protocol::Binary,
+                    headers,
+                    target: &[],
+                    veto: None,
+                })
+            });
         match plan {
-            Plan::Hit(value) => ResponseFuture::hit(value),
+            Plan::Hit(kept) => ResponseFuture::hit(kept.value.clone()),
             Plan::Pass => ResponseFuture::passing(self.inner.clone(), request),
             Plan::Run(job) => {
                 let call = TowerCall { inner: self.inner.clone(), request };
-                ResponseFuture::running(async move {
-                    reply::<R, _, _, _>(job.run(call).await, |value| value)
-                })
+                ResponseFuture::running(
+                    job.run(call).map(|outcome| reply::<R, _, _, _>(outcome, |value| value)),
+                )
             }
         }
     }
@@ -73,12 +73,12 @@ where
     type Error = Untouched<S::Response, S::Error>;
 
     fn call(self, hints: Hints) -> impl Future<Output = Result<Self::Value, Self::Error>> + Send {
-        futures::TryFutureExt::map_err(self.inner.oneshot(self.request.hinted(hints)), Err)
+        self.inner.oneshot(self.request.hinted(hints)).map_err(Err)
     }
 
     fn detach(&self) -> Option<Detached<Self::Value>> {
         let call = Self { inner: self.inner.clone(), request: self.request.clone() };
-        let ambient = super::volo_context::Ambient::derive();
+        let ambient = Ambient::derive();
         Some(Detached::new(move |hints| ambient.scope(async move { call.call(hints).await.ok() })))
     }
 }

@@ -20,12 +20,12 @@ use volo_thrift::{
 use super::{
     CacheService, Role,
     role::{Untouched, reply},
-    volo_context::{Ambient, with_ambient_headers},
+    volo_context::{Ambient, with_headers},
 };
 use crate::{
     ADDRESS, CALLEE_TAGS, Reason,
     engine::{Detached, Hints, Inbound, Payload, Plan, Upstream},
-    key::{Header, Headers},
+    key::Header,
     wire::Protocol,
 };
 
@@ -66,8 +66,8 @@ where
     type Error = S::Error;
 
     async fn call(&self, cx: &mut ClientContext, request: Req) -> Result<Option<V>, S::Error> {
-        let job = match self.plan_client_call(cx, &request) {
-            Plan::Hit(value) => return Ok(Some(value)),
+        let job = match self.plan_client_call::<V>(cx, &request) {
+            Plan::Hit(kept) => return Ok(Some(kept.value.clone())),
             Plan::Pass => None,
             Plan::Run(job) => Some(job),
         };
@@ -94,19 +94,15 @@ impl<S, R> CacheService<S, R> {
     ) -> Plan<V> {
         let callee = cx.rpc_info().callee();
         let target = self.home.target(callee);
-        with_ambient_headers(false, |ambient| {
-            let mut headers: Headers<'_> = ambient.iter().copied().collect();
-            if target.is_none() {
-                headers.insert(0, Header::from_wire(ADDRESS, &[]));
-            }
-            if !callee.tags.is_empty() || !callee.faststr_tags.is_empty() {
-                headers.insert(0, Header::from_wire(CALLEE_TAGS, &[]));
-            }
+        let is_tagged = !callee.tags.is_empty() || !callee.faststr_tags.is_empty();
+        let routing =
+            target.is_none().then_some(ADDRESS).into_iter().chain(is_tagged.then_some(CALLEE_TAGS));
+        with_headers(false, routing.map(|name| Header::from_wire(name, &[])), |headers| {
             self.binding.plan(&Inbound {
                 method: cx.rpc_info().method(),
                 args,
                 protocol: Protocol::Binary,
-                headers: &headers,
+                headers,
                 target: target.unwrap_or_default().as_bytes(),
                 veto: (cx.message_type == TMessageType::OneWay).then_some(Reason::Oneway),
             })

@@ -9,25 +9,48 @@ use crate::{
     key::{Header, Headers, Reach},
 };
 
-/// Gives `using` the headers that a client is about to send, or that a server has received.
+/// Gives `using` a call's own headers, and those of the task: the ones that a client is about to
+/// send, or that a server has received.
 #[inline]
-pub(super) fn with_ambient_headers<T>(received: bool, using: impl FnOnce(&[Header<'_>]) -> T) -> T {
-    if METAINFO.try_with(|_| ()).is_err() {
-        return using(&[]);
+pub(super) fn with_headers<'a, T>(
+    received: bool,
+    own: impl Iterator<Item = Header<'a>>,
+    using: impl FnOnce(&[Header<'_>]) -> T,
+) -> T {
+    let in_task = METAINFO.try_with(|info| task_headers(&info.borrow(), received).next().is_some());
+    let in_task = in_task.unwrap_or(false);
+    if in_task || own.size_hint().1 != Some(0) {
+        return with_some_headers(received, in_task, own, using);
+    }
+    using(&[])
+}
+
+#[inline(never)]
+fn with_some_headers<'a, T>(
+    received: bool,
+    in_task: bool,
+    own: impl Iterator<Item = Header<'a>>,
+    using: impl FnOnce(&[Header<'_>]) -> T,
+) -> T {
+    if !in_task {
+        return using(&own.collect::<Headers<'_>>());
     }
     METAINFO.with(|info| {
         let info = info.borrow();
-        let transient = if received { info.get_all_upstreams() } else { info.get_all_transients() };
-        let mut headers = Headers::new();
-        for (reach, map) in
-            [(Reach::Persistent, info.get_all_persistents()), (Reach::Transient, transient)]
-        {
-            for (name, value) in map.into_iter().flatten() {
-                headers.push(Header { reach, name, value: value.as_bytes() });
-            }
-        }
-        using(&headers)
+        // The `map` shortens each header's lifetime to the borrow's.
+        let own = own.map(|header| Header { ..header });
+        using(&own.chain(task_headers(&info, received)).collect::<Headers<'_>>())
     })
+}
+
+#[inline]
+fn task_headers(info: &MetaInfo, received: bool) -> impl Iterator<Item = Header<'_>> {
+    let transient = if received { info.get_all_upstreams() } else { info.get_all_transients() };
+    let persistent =
+        info.get_all_persistents().into_iter().flatten().map(|pair| (Reach::Persistent, pair));
+    let all =
+        persistent.chain(transient.into_iter().flatten().map(|pair| (Reach::Transient, pair)));
+    all.map(|(reach, (name, value))| Header { reach, name, value: value.as_bytes() })
 }
 
 /// A copy of the task's headers for one call, so that what is added to it reaches no other.

@@ -13,7 +13,7 @@ use super::{
     InvalidateService, Role, Serving,
     role::{Untouched, reply},
     volo_client::copy_info,
-    volo_context::{Ambient, with_ambient_headers},
+    volo_context::{Ambient, with_headers},
 };
 use crate::{
     Reason,
@@ -36,8 +36,8 @@ where
     type Error = S::Error;
 
     async fn call(&self, cx: &mut ServerContext, request: Req) -> Result<S::Response, S::Error> {
-        match self.plan_server_call(cx, &request) {
-            Plan::Hit(value) => Ok(value),
+        match self.plan_server_call::<Req, S::Response>(cx, &request) {
+            Plan::Hit(kept) => Ok(kept.value.clone()),
             Plan::Pass => S::call(&self.inner, cx, request).await,
             Plan::Run(job) => {
                 let outcome =
@@ -72,7 +72,7 @@ impl<S> InvalidateService<S> {
                 info.borrow_mut().set_backward_transient(CONTROL_HEADER, "obeyed");
             }
         });
-        with_ambient_headers(true, |headers| {
+        with_headers(true, std::iter::empty(), |headers| {
             self.binding.plan(&Inbound {
                 method: cx.rpc_info().method(),
                 args,

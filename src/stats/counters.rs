@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     sync::{
         Arc,
-        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -13,6 +13,7 @@ use crossbeam_utils::CachePadded;
 use metrics::Label;
 use parking_lot::Mutex;
 use strum::{EnumCount, EnumIter, IntoEnumIterator};
+use thread_local::ThreadLocal;
 
 use super::{Counts, MethodStats, Reason, Side, Stats};
 
@@ -43,7 +44,6 @@ pub(crate) enum Passed {
 }
 
 const CELLS: usize = Event::COUNT + Passed::COUNT * Reason::COUNT;
-const STRIPES: usize = 16;
 
 fn cell(passed: Passed, reason: Reason) -> usize {
     Event::COUNT + passed as usize * Reason::COUNT + reason as usize
@@ -51,8 +51,8 @@ fn cell(passed: Passed, reason: Reason) -> usize {
 
 /// One method's counters on one side.
 pub(crate) struct Counters {
-    /// Threads count local hits apart, so that a hot key does not bounce a cache line.
-    local_hits: [CachePadded<AtomicU64>; STRIPES],
+    /// Each thread alone writes its count of local hits, so a hit locks no cache line.
+    local_hits: ThreadLocal<CachePadded<AtomicU64>>,
     cells: [AtomicU64; CELLS],
     exported: Mutex<[u64; CELLS]>,
 }
@@ -68,9 +68,8 @@ impl Counters {
 
     #[inline]
     pub fn local_hit(&self) {
-        static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Relaxed));
-        self.local_hits[STRIPE.with(|stripe| stripe % STRIPES)].fetch_add(1, Relaxed);
+        let hits = self.local_hits.get_or_default();
+        hits.store(hits.load(Relaxed) + 1, Relaxed);
     }
 
     pub fn count(&self, event: Event) {

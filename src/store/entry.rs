@@ -15,8 +15,9 @@ const CHECKSUM_BYTES: usize = 4;
 /// Where the epoch and the clock start. The Redis sweep reads them in place.
 pub(crate) const STAMP_OFFSET: usize = 2;
 
-/// Results of this size and more are compressed, if that saves at least a quarter.
-const COMPRESS_FROM: usize = 16 << 10;
+/// Results of this size and more are compressed, if that saves at least a quarter. Below it,
+/// decompressing costs a hit more than a fast network does.
+const COMPRESS_FROM: usize = 128 << 10;
 
 /// The inherited scopes of an entry come beside its own key's.
 const MAX_SCOPES: usize = MAX_TAGS + 1;

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::{flight::Flights, unfilled::Unfilled};
 use crate::{
     Freshness, Policy, Side,
-    engine::{Running, freshness::Member},
+    engine::{Running, freshness::Member, local::LocalKey},
     key::{ScopeId, push_part},
     policy::{Read, Terms, Write},
     stats::Counters,
@@ -56,11 +56,22 @@ pub(super) enum Route {
 
 pub(super) struct ReadRoute {
     pub read: Arc<Read>,
+    pub number: u64,
     pub counters: Arc<Counters>,
     pub unfilled: Unfilled,
 }
 
+impl ReadRoute {
+    pub fn local_key<'a>(&self, key: &'a [u8], identity: usize) -> LocalKey<'a> {
+        let (identity, variant) = key.split_at(identity);
+        // The arguments follow the service, the method and their own length.
+        let args = identity.get(self.read.key_start.len() + 4..).unwrap_or_default();
+        LocalKey { method: self.number, args, variant }
+    }
+}
+
 pub(super) struct WriteRoute {
+    pub method: String,
     pub write: Arc<Write>,
     /// Held when the write declares nothing beforehand. No entry has it.
     pub own_scope: ScopeId,
@@ -74,10 +85,12 @@ impl Binding {
         let counters = |method: &str| engine.counters.counters(&rules.service, method, side);
         let reads = rules.reads.iter().map(|(method, read)| ReadRoute {
             read: read.clone(),
+            number: engine.method_numbers.of(&read.key_start),
             counters: counters(method),
             unfilled: Unfilled::default(),
         });
         let writes = rules.writes.iter().map(|(method, write)| WriteRoute {
+            method: method.clone(),
             write: write.clone(),
             own_scope: ScopeId::method(&rules.service, method),
             counters: counters(method),

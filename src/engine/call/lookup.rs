@@ -94,8 +94,8 @@ impl Lookup {
         Some(&self.engine().settings.local).filter(|local| local.is_on() && !self.client_missed())
     }
 
-    pub fn local_key<V: 'static>(&self) -> LocalKey<'_> {
-        LocalKey { cache: self.engine().id, kind: TypeId::of::<V>(), bytes: &self.key.bytes }
+    pub fn local_key(&self) -> LocalKey<'_> {
+        self.route().local_key(&self.key.bytes, self.key.identity)
     }
 
     /// The scopes that every entry under this key has, which are therefore not stored.
@@ -149,19 +149,18 @@ impl Lookup {
 
     async fn find_local<V: Payload>(&self) -> Result<Found<V>, Reason> {
         let local = self.local_tier().ok_or(Reason::Absent)?;
-        let kept = local.get(self.local_key::<V>()).ok_or(Reason::Absent)?;
+        let kept = local.get::<V>(self.local_key()).ok_or(Reason::Absent)?;
         let mut from = kept.provenance();
         let vouched = match Moment::now() < from.expires + self.read().grace() {
             true => self.vouch(from.stamp, &from.scopes).await,
             false => Err(Reason::Expired),
         };
         if matches!(vouched, Err(Reason::Invalidated | Reason::Expired)) {
-            local.remove(self.local_key::<V>());
+            local.remove::<V>(self.local_key());
         }
         (from.stamp.clock, _) = vouched?;
         kept.confirmed_at(from.stamp.clock);
-        let value = kept.value.downcast_ref::<V>().ok_or(Reason::Absent)?.clone();
-        Ok(Found { value, from, source: Source::Local })
+        Ok(Found { value: kept.value.clone(), from, source: Source::Local })
     }
 
     pub async fn find_stored<V: Payload>(&self) -> Result<Found<V>, Reason> {
@@ -187,8 +186,11 @@ impl Lookup {
         let expires = time.to_moment(entry.stored_ms + entry.ttl_ms);
         let stamp = Stamp { clock, ..entry.stamp };
         let from = self.provenance(stamp, scopes, expires, Duration::from_millis(entry.ttl_ms));
-        let value = self.decode::<V>(entry.result.clone())?;
-        self.keep(&from, &entry.result, || Ok(value.clone()));
+        let encoded = self.local_tier().map(|_| entry.result.clone());
+        let value = self.decode::<V>(entry.result)?;
+        if let Some(encoded) = encoded {
+            self.keep(&from, &encoded, || Ok(value.clone()));
+        }
         Ok(Found { value, from, source: Source::Store })
     }
 
@@ -222,7 +224,7 @@ impl Lookup {
         if let (Ok(decoded), Ok(value)) = (decoded, value()) {
             // Decoded strings keep the entry's whole buffer alive, header and all.
             let buffer = encoded.len() + 96 + 8 * from.scopes.len();
-            local.insert(self.local_key::<V>(), from.clone(), value, buffer + decoded);
+            local.insert(self.local_key(), from.clone(), value, buffer + decoded);
         }
     }
 

@@ -4,6 +4,7 @@ mod binding;
 mod context;
 mod fill;
 mod flight;
+mod job;
 mod lookup;
 mod plan;
 mod read;
@@ -17,6 +18,7 @@ pub use self::context::{Control, Report, Source, in_current_call};
 pub(crate) use self::{
     binding::{Binding, Duty},
     context::acknowledge_control,
-    plan::{Failure, Inbound, Plan},
+    job::Failure,
+    plan::{Inbound, Plan},
     upstream::{CONTROL_HEADER, Detached, Hints, Payload, Upstream},
 };

@@ -1,27 +1,31 @@
 //! The synchronous start of every call. A local hit ends here, with no allocation.
 
-use std::{any::TypeId, cell::Cell, sync::Arc};
+use std::{cell::Cell, sync::Arc};
 
 use bytes::BytesMut;
 use smallvec::SmallVec;
-use tracing::Instrument;
+
 use volo_thrift::EntryMessage;
 
 use super::{
     binding::{Binding, Duty, ReadRoute, Route},
-    context::{Context, Source, acknowledge_control},
+    context::{Context, acknowledge_control},
+    job::{Job, Task},
     lookup::Lookup,
-    upstream::{CONTROL_HEADER, Hints, KEY_HEADER, Order, Payload, Upstream},
+    upstream::{CONTROL_HEADER, Hints, KEY_HEADER, Order, Payload},
     write::WriteJob,
 };
 use crate::{
-    Error, Reason,
+    Reason,
     clock::Moment,
-    engine::{freshness::Verdict, local::LocalKey},
+    engine::{
+        freshness::Verdict,
+        local::{Kept, LocalKey},
+    },
     key::{ADDRESS, Call, EntryId, Header, KeyBytes, is_tracing, push_part},
     limits::MAX_REQUEST_BYTES,
     stats::Passed,
-    wire::{self, Protocol, Value},
+    wire::{self, Protocol},
 };
 
 /// A call, as an adapter describes it.
@@ -39,52 +43,16 @@ pub(crate) struct Inbound<'a, A> {
 }
 
 pub(crate) enum Plan<V> {
-    Hit(V),
+    /// The adapter clones the value, once, into its reply.
+    Hit(Arc<Kept<V>>),
     /// Call the service as if the layer were not there.
     Pass,
     Run(Job),
 }
 
-/// The asynchronous rest of a call.
-pub(crate) struct Job(Box<Task>);
-
-enum Task {
-    Read(Lookup),
-    Write(WriteJob),
-    /// A bypass that the server or the caller must hear of.
-    Bypass(Hints, Context),
-}
-
 impl<V> From<Task> for Plan<V> {
     fn from(task: Task) -> Self {
-        Self::Run(Job(Box::new(task)))
-    }
-}
-
-pub(crate) enum Failure<E> {
-    Service(E),
-    /// Only a write, and only in a layer that invalidates, fails in this way.
-    Cache(Error),
-}
-
-impl Job {
-    pub async fn run<U: Upstream>(self, upstream: U) -> Result<U::Value, Failure<U::Error>> {
-        match *self.0 {
-            Task::Read(lookup) => {
-                let span =
-                    tracing::debug_span!("thrift_cache.read", method = %lookup.read().method);
-                lookup.run(upstream).instrument(span).await.map_err(Failure::Service)
-            }
-            Task::Write(write) => {
-                Box::pin(write.run(upstream).instrument(tracing::debug_span!("thrift_cache.write")))
-                    .await
-            }
-            Task::Bypass(hints, context) => {
-                let value = Box::pin(upstream.call(hints)).await.map_err(Failure::Service)?;
-                context.report(Source::Service, false);
-                Ok(value)
-            }
-        }
+        Self::Run(Job::new(task))
     }
 }
 
@@ -93,6 +61,7 @@ impl Job {
 struct Scratch {
     encoded: BytesMut,
     args: Vec<u8>,
+    variant: Vec<u8>,
     key: Vec<u8>,
 }
 
@@ -102,26 +71,14 @@ impl Scratch {
         thread_local!(static IDLE: Cell<Option<Box<Scratch>>> = const { Cell::new(None) });
         let mut scratch = IDLE.try_with(Cell::take).ok().flatten().unwrap_or_default();
         let result = using(&mut scratch);
-        if scratch.encoded.capacity().max(scratch.key.capacity()) <= 2 * MAX_REQUEST_BYTES {
+        if scratch.encoded.capacity().max(scratch.variant.capacity()) <= 2 * MAX_REQUEST_BYTES {
             scratch.encoded.clear();
             scratch.args.clear();
+            scratch.variant.clear();
             scratch.key.clear();
             let _ = IDLE.try_with(|idle| idle.set(Some(scratch)));
         }
         result
-    }
-
-    #[inline]
-    fn read_args<A: EntryMessage>(
-        &mut self,
-        call: &Inbound<'_, A>,
-        limit: usize,
-    ) -> Result<(), Reason> {
-        wire::encode(call.args, &mut self.encoded)?;
-        if self.encoded.len() > limit {
-            return Err(Reason::RequestTooLarge);
-        }
-        Ok(wire::canonicalize(&self.encoded, call.protocol, &mut self.args)?)
     }
 }
 
@@ -132,6 +89,17 @@ struct Told {
     order: Option<Order>,
 }
 
+/// What is known of a read before its key is.
+struct Checked {
+    told: Told,
+    trusted: Option<EntryId>,
+    verify: bool,
+    /// A local hit may end the call.
+    plain: bool,
+    /// The local tier has been asked for the arguments as they were encoded.
+    as_encoded: bool,
+}
+
 impl Binding {
     #[inline]
     pub fn plan<A: EntryMessage, V: Payload>(self: &Arc<Self>, call: &Inbound<'_, A>) -> Plan<V> {
@@ -140,7 +108,7 @@ impl Binding {
                 Scratch::with(|scratch| self.plan_read(route, call, scratch))
                     .unwrap_or_else(|reason| self.bypass(&self.reads[route], reason))
             }
-            Some(&Route::Write(route)) => Task::Write(self.plan_write(route, call)).into(),
+            Some(&Route::Write(route)) => self.plan_write(route, call),
             None => {
                 self.unlisted.passed(Passed::Bypass, Reason::Unlisted);
                 Plan::Pass
@@ -149,20 +117,13 @@ impl Binding {
     }
 
     #[inline(never)]
-    fn plan_write<A: EntryMessage>(
+    fn plan_write<A: EntryMessage, V>(
         self: &Arc<Self>,
         route: usize,
         call: &Inbound<'_, A>,
-    ) -> WriteJob {
-        Scratch::with(|scratch| {
-            let readable = self.is_last() && scratch.read_args(call, usize::MAX).is_ok();
-            WriteJob::new(
-                self.clone(),
-                route,
-                call.protocol,
-                readable.then(|| Value::of_struct(&scratch.args)),
-            )
-        })
+    ) -> Plan<V> {
+        let args = self.is_last().then(|| wire::canonical(call.args, call.protocol).ok()).flatten();
+        Task::Write(WriteJob::new(self.clone(), route, call.protocol, args)).into()
     }
 
     #[inline]
@@ -196,23 +157,6 @@ impl Binding {
             return Err(Reason::InvalidationPending);
         }
 
-        let trusts = self.duty == Duty::Serve { trusts_keys: true }
-            && call.protocol == Protocol::Binary
-            && !rule.shadow;
-        let trusted = told.key.filter(|_| trusts);
-        let needs_args = self.fills() && !read.tags.0.is_empty();
-        if trusted.is_none() || needs_args {
-            scratch.read_args(call, MAX_REQUEST_BYTES)?;
-        }
-        let Scratch { args, key, .. } = scratch;
-        let identity = match trusted {
-            Some(id) => {
-                key.extend_from_slice(&id.to_bytes());
-                0
-            }
-            None => self.write_key(route, call, args, key)?,
-        };
-
         let verify = told.order == Some(Order::Verify)
             || (rule.verify > 0.0 && fastrand::f64() < rule.verify);
         let uses_mirror = self.uses_mirror();
@@ -221,71 +165,116 @@ impl Binding {
         }
         let is_told = told.order.is_some() || told.key.is_some();
         let plain = uses_mirror && !has_context && !verify && !rule.shadow && !is_told;
-        if plain
-            && let Some(kept) = engine.settings.local.get(LocalKey {
-                cache: engine.id,
-                kind: TypeId::of::<V>(),
-                bytes: key,
-            })
-            && let now = Moment::now()
-            && now < kept.quiet_until.get()
-            && let Verdict::Fresh(clock, _) = engine.reader.judge(now, kept.stamp(), kept.scopes())
-            && let Some(value) = kept.value.downcast_ref::<V>()
+        let trusts = self.duty == Duty::Serve { trusts_keys: true }
+            && call.protocol == Protocol::Binary
+            && !rule.shadow;
+        let trusted = told.key.filter(|_| trusts);
+        if trusted.is_none() || !read.tags.0.is_empty() {
+            wire::encode(call.args, &mut scratch.encoded)?;
+        }
+        self.write_variant(route, call, &mut scratch.variant);
+        if read.key_start.len() + scratch.encoded.len() + scratch.variant.len() > MAX_REQUEST_BYTES
         {
+            return Err(Reason::RequestTooLarge);
+        }
+        // Most arguments are canonical as they are. Every stored key is, so if these bytes find
+        // an entry they were; if they find none, nothing is lost but a look.
+        let as_encoded = plain && rule.extractor.is_none() && call.protocol == Protocol::Binary;
+        let key =
+            LocalKey { method: route.number, args: &scratch.encoded, variant: &scratch.variant };
+        if as_encoded && let Some(kept) = self.local_hit(route, key) {
+            return Ok(Plan::Hit(kept));
+        }
+        self.plan_by_key(
+            index,
+            call,
+            scratch,
+            &Checked { told, trusted, verify, plain, as_encoded },
+        )
+    }
+
+    /// The entry, if nothing is to be done but to return it.
+    #[inline(always)]
+    fn local_hit<V: Payload>(&self, route: &ReadRoute, key: LocalKey<'_>) -> Option<Arc<Kept<V>>> {
+        let kept = self.engine.settings.local.get::<V>(key)?;
+        let now = Moment::now();
+        let Verdict::Fresh(clock, _) = self.engine.reader.judge(now, kept.stamp(), kept.scopes())
+        else {
+            return None;
+        };
+        (now < kept.quiet_until.get()).then(|| {
             kept.confirmed_at(clock);
             route.counters.local_hit();
-            return Ok(Plan::Hit(value.clone()));
-        }
+            kept
+        })
+    }
 
+    #[inline(never)]
+    fn plan_by_key<A, V: Payload>(
+        self: &Arc<Self>,
+        index: usize,
+        call: &Inbound<'_, A>,
+        scratch: &mut Scratch,
+        checked: &Checked,
+    ) -> Result<Plan<V>, Reason> {
+        let (route, Scratch { encoded, args, variant, key }) = (&self.reads[index], scratch);
+        let read = &route.read;
+        let needs_args = self.fills() && !read.tags.0.is_empty();
+        if checked.trusted.is_none() || needs_args {
+            wire::canonicalize(encoded, call.protocol, args)?;
+        }
+        match checked.trusted {
+            Some(id) => key.extend_from_slice(&id.to_bytes()),
+            None => read
+                .push_identity(&Call::new(call.method, args, call.headers), key)
+                .map_err(|_| Reason::Declined)?,
+        }
+        let identity = key.len();
+        key.extend_from_slice(variant);
+        let has_looked = checked.as_encoded && args[..] == encoded[..];
+        if checked.plain
+            && !has_looked
+            && let Some(kept) = self.local_hit(route, route.local_key(key, identity))
+        {
+            return Ok(Plan::Hit(kept));
+        }
         if let Some(reason) = self.member.bars(read.method_scope) {
             return Err(reason);
         }
-        Ok(Task::Read(Lookup {
+        Ok(Plan::from(Task::Read(Lookup {
             binding: self.clone(),
             route: index,
             key: KeyBytes { bytes: SmallVec::from_slice(key), identity },
-            id: trusted.map_or_else(Default::default, Into::into),
-            client_key: told.key,
+            id: checked.trusted.map_or_else(Default::default, Into::into),
+            client_key: checked.told.key,
             args: SmallVec::from_slice(if needs_args { args } else { &[] }),
             protocol: call.protocol,
-            refresh: told.order == Some(Order::Refresh),
-            verify,
-            context: if has_context { Context::current() } else { Context::default() },
-        })
-        .into())
+            refresh: checked.told.order == Some(Order::Refresh),
+            verify: checked.verify,
+            context: Context::current(),
+        })))
     }
 
-    /// Writes the call's key, and returns where its identity ends.
+    /// Writes what tells calls with equal arguments apart.
     #[inline]
-    fn write_key<A>(
-        &self,
-        route: &ReadRoute,
-        call: &Inbound<'_, A>,
-        args: &[u8],
-        key: &mut Vec<u8>,
-    ) -> Result<usize, Reason> {
-        let read = &route.read;
-        read.push_identity(&Call::new(call.method, args, call.headers), key)
-            .map_err(|_| Reason::Declined)?;
-        let identity = key.len();
+    fn write_variant<A>(&self, route: &ReadRoute, call: &Inbound<'_, A>, out: &mut Vec<u8>) {
         if !call.headers.is_empty() {
-            read.push_headers(call.headers, key);
+            route.read.push_headers(call.headers, out);
         }
         if call.protocol == Protocol::Compact {
-            key.push(b'c');
+            out.push(b'c');
         }
         if self.duty == Duty::Standalone {
-            key.extend_from_slice(&self.schema_suffix);
+            out.extend_from_slice(&self.schema_suffix);
             // No server has vouched that two addresses serve the same data.
             if !call.target.is_empty() && !self.ignores(ADDRESS) {
-                key.push(b'a');
-                push_part(key, call.target);
+                out.push(b'a');
+                push_part(out, call.target);
             }
         }
-        if read.rule.shadow {
-            key.push(b's');
+        if route.read.rule.shadow {
+            out.push(b's');
         }
-        if key.len() > MAX_REQUEST_BYTES { Err(Reason::RequestTooLarge) } else { Ok(identity) }
     }
 
     fn ignores(&self, header: &str) -> bool {

@@ -40,12 +40,24 @@ impl<V> From<Found<V>> for Answer<V> {
 }
 
 impl Lookup {
-    pub async fn run<U: Upstream>(self, upstream: U) -> Result<U::Value, U::Error> {
+    /// Whether a current entry is all that this call needs.
+    pub fn is_plain(&self) -> bool {
+        let Context { trace, controlled } = &self.context;
+        let is_special = self.refresh || self.verify || self.read().rule.shadow;
+        trace.is_none() && controlled.is_none() && self.client_key.is_none() && !is_special
+    }
+
+    /// `found` is the first look, if it has been made.
+    pub async fn run<U: Upstream>(
+        &self,
+        found: Option<Result<Found<U::Value>, Reason>>,
+        upstream: U,
+    ) -> Result<U::Value, U::Error> {
         if let Some(trace) = &self.context.trace {
             trace.open(&self.engine().settings.namespace);
         }
         self.check_client_key();
-        let mut answer = self.answer(upstream).await?;
+        let mut answer = self.answer(found, upstream).await?;
         let expired = answer.source != Source::Service
             && !self.read().grace().is_zero()
             && answer.from.as_ref().is_some_and(|from| from.expires <= Moment::now());
@@ -73,7 +85,11 @@ impl Lookup {
         }
     }
 
-    async fn answer<U: Upstream>(&self, upstream: U) -> Result<Answer<U::Value>, U::Error> {
+    async fn answer<U: Upstream>(
+        &self,
+        found: Option<Result<Found<U::Value>, Reason>>,
+        upstream: U,
+    ) -> Result<Answer<U::Value>, U::Error> {
         if self.refresh || self.read().rule.shadow {
             return Box::pin(self.without_cache(upstream)).await;
         }
@@ -81,7 +97,11 @@ impl Lookup {
         let rule = &self.read().rule;
         let is_gone =
             self.client_missed() && rule.refresh_ahead.is_zero() && self.read().grace().is_zero();
-        match self.find(is_gone).await {
+        let found = match found {
+            Some(found) => found,
+            None => self.find(is_gone).await,
+        };
+        match found {
             Ok(found) if found.lasts(rule.stale_while_revalidate) => {
                 self.follow_up(&found, &upstream);
                 Ok(self.hit(found))
@@ -100,17 +120,21 @@ impl Lookup {
         }
         let answer = self.fetch(Purpose::Forced(Reason::Requested), upstream).await;
         if !self.binding.fills() || self.client_missed() {
-            self.engine().settings.local.remove(self.local_key::<U::Value>());
+            self.engine().settings.local.remove::<U::Value>(self.local_key());
         }
         answer
     }
 
-    pub fn hit<V>(&self, found: Found<V>) -> Answer<V> {
-        self.counters().count(if found.source == Source::Local {
+    pub fn count_hit(&self, source: Source) {
+        self.counters().count(if source == Source::Local {
             Event::LocalHit
         } else {
             Event::StoreHit
         });
+    }
+
+    pub fn hit<V>(&self, found: Found<V>) -> Answer<V> {
+        self.count_hit(found.source);
         found.into()
     }
 
@@ -119,7 +143,7 @@ impl Lookup {
         let rule = &self.read().rule;
         let refreshes = !(rule.refresh_ahead.is_zero() && rule.stale_while_revalidate.is_zero());
         if refreshes && found.from.refresh_at <= Moment::now() {
-            if let Some(kept) = self.engine().settings.local.get(self.local_key::<U::Value>()) {
+            if let Some(kept) = self.engine().settings.local.get::<U::Value>(self.local_key()) {
                 kept.quiet_until.set(found.from.expires.min(Moment::now() + REFRESH_PAUSE));
             }
             self.errand(upstream, |lookup, call| async move {

@@ -6,7 +6,7 @@ use bytes::BytesMut;
 
 use super::{
     binding::{Binding, WriteRoute},
-    plan::Failure,
+    job::Failure,
     upstream::{Hints, Payload, Upstream},
 };
 use crate::{
@@ -42,19 +42,19 @@ fn everything() -> Scopes {
 }
 
 impl WriteJob {
-    /// `args` is absent if they could not be read.
+    /// `args` are canonical, or absent if they could not be read.
     pub fn new(
         binding: Arc<Binding>,
         route: usize,
         protocol: Protocol,
-        args: Option<Value<'_>>,
+        args: Option<Vec<u8>>,
     ) -> Self {
         let write = &binding.writes[route].write;
-        let declared = args.and_then(|args| write.declared(args).ok()).unwrap_or_else(everything);
-        let args = args
-            .filter(|_| write.tags.need_result())
-            .map(|args| args.encoded().to_vec())
-            .unwrap_or_default();
+        let declared = args
+            .as_ref()
+            .and_then(|args| write.declared(Value::of_struct(args)).ok())
+            .unwrap_or_else(everything);
+        let args = args.filter(|_| write.tags.need_result()).unwrap_or_default();
         Self { binding, route, protocol, declared, args }
     }
 
@@ -66,7 +66,11 @@ impl WriteJob {
         &self.binding.writes[self.route]
     }
 
-    pub async fn run<U: Upstream>(self, upstream: U) -> Result<U::Value, Failure<U::Error>> {
+    pub fn method(&self) -> &str {
+        &self.route().method
+    }
+
+    pub async fn run<U: Upstream>(&self, upstream: U) -> Result<U::Value, Failure<U::Error>> {
         let engine = self.engine();
         self.route().counters.count(Event::Write);
         if !self.binding.is_last() {

@@ -48,7 +48,9 @@ where
             false => reply,
         };
         match self.plan_frame(&request) {
-            Plan::Hit(result) => ResponseFuture::hit(Some(confirm(request.reply(result)))),
+            Plan::Hit(kept) => {
+                ResponseFuture::hit(Some(confirm(request.reply(kept.value.clone()))))
+            }
             Plan::Pass if !confirms => ResponseFuture::passing(self.inner.clone(), request),
             Plan::Pass => {
                 let call = self.inner.clone().oneshot(request);

@@ -17,6 +17,10 @@ use crate::Error;
 const QUEUE: usize = 1 << 16;
 const BATCH: usize = 64;
 
+/// Batches shrink until their replies are about this large. That keeps large results within the
+/// timeout, and in the processor's cache until they are decoded.
+const BATCH_BYTES: usize = 128 << 10;
+
 /// Calls that arrive while this many batches are out wait, and so form the next batch.
 const BATCHES_IN_FLIGHT: usize = 4;
 
@@ -165,13 +169,15 @@ impl Driver {
                 match within(sent + timeout, replies).await {
                     Some(Ok(replies)) => {
                         latency.record(sent.elapsed());
+                        let bytes = replies.iter().map(size).sum::<usize>();
+                        let fitting = BATCH_BYTES * calls.len() / bytes.max(1);
                         pipeline.deliver(replies, calls);
-                        None
+                        Ok(fitting)
                     }
                     Some(Err(error)) => {
-                        Some((Broken::Closed(dialer.fault(&error)), calls, is_resend))
+                        Err((Broken::Closed(dialer.fault(&error)), calls, is_resend))
                     }
-                    None => Some((Broken::Silent, calls, is_resend)),
+                    None => Err((Broken::Silent, calls, is_resend)),
                 }
             }
         };
@@ -180,21 +186,24 @@ impl Driver {
             out.push(send(std::mem::take(&mut self.resend), true));
         }
         let mut waiting = Vec::new();
-        let mut broken = None;
+        let (mut broken, mut batch) = (None, BATCH / 8);
         while broken.is_none() || !out.is_empty() {
             tokio::select! {
                 biased;
-                Some(ended) = out.next() => if let Some((cause, calls, was_resend)) = ended {
-                    match &cause {
-                        Broken::Closed(_) if !was_resend => self.resend.extend(calls),
-                        Broken::Closed(error) => fail(calls, error),
-                        Broken::Silent => fail(calls, &self.dialer.silent(self.timeout)),
-                    }
-                    if !matches!(broken, Some(Broken::Silent)) {
-                        broken = Some(cause);
+                Some(ended) = out.next() => match ended {
+                    Ok(fitting) => batch = fitting.clamp(1, BATCH.min(batch * 2)),
+                    Err((cause, calls, was_resend)) => {
+                        match &cause {
+                            Broken::Closed(_) if !was_resend => self.resend.extend(calls),
+                            Broken::Closed(error) => fail(calls, error),
+                            Broken::Silent => fail(calls, &self.dialer.silent(self.timeout)),
+                        }
+                        if !matches!(broken, Some(Broken::Silent)) {
+                            broken = Some(cause);
+                        }
                     }
                 },
-                count = self.queue.recv_many(&mut waiting, BATCH),
+                count = self.queue.recv_many(&mut waiting, batch),
                     if broken.is_none() && out.len() < BATCHES_IN_FLIGHT =>
                 {
                     if count == 0 {
@@ -216,6 +225,14 @@ async fn within<T>(deadline: Instant, work: impl Future<Output = T>) -> Option<T
     }
     tokio::task::yield_now().await;
     work.now_or_never()
+}
+
+fn size(reply: &Value) -> usize {
+    match reply {
+        Value::BulkString(bytes) => bytes.len(),
+        Value::Array(replies) => replies.iter().map(size).sum(),
+        _ => 0,
+    }
 }
 
 fn fail(calls: impl IntoIterator<Item = Call>, error: &Error) {
