@@ -14,7 +14,7 @@ use tokio::{runtime::Handle, sync::Semaphore};
 pub(crate) use self::{
     background::{Background, Running},
     call::{
-        Binding, CONTROL_HEADER, Detached, Duty, Failure, Hints, Inbound, Payload, Plan, Upstream,
+        Binding, CONTROL_HEADER, Detached, Duty, Failure, Hints, Inbound, Job, Payload, Upstream,
         acknowledge_control,
     },
 };

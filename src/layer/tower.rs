@@ -12,7 +12,7 @@ use super::{
     volo_context::{Ambient, with_headers},
 };
 use crate::{
-    engine::{Detached, Hints, Inbound, Payload, Plan, Upstream},
+    engine::{Detached, Hints, Inbound, Payload, Upstream},
     wire::Protocol,
 };
 
@@ -35,21 +35,24 @@ where
     #[inline]
     fn call(&mut self, request: Request<T>) -> Self::Future {
         // A Volo client or handler further in would see the task's headers too.
-        let plan: Plan<S::Response> =
-            with_headers(self.binding.serves(), request.headers(), |headers| {
-                self.binding.plan(&Inbound {
+        let mut hit = None;
+        let job = with_headers(self.binding.serves(), request.headers(), |headers| {
+            self.binding.plan(
+                &Inbound {
                     method: request.method(),
                     args: request.args(),
                     protocol: Protocol::Binary,
                     headers,
                     target: &[],
                     veto: None,
-                })
-            });
-        match plan {
-            Plan::Hit(kept) => ResponseFuture::hit(kept.value.clone()),
-            Plan::Pass => ResponseFuture::passing(self.inner.clone(), request),
-            Plan::Run(job) => {
+                },
+                &mut hit,
+            )
+        });
+        match (hit, job) {
+            (Some(value), _) => ResponseFuture::hit(value),
+            (None, None) => ResponseFuture::passing(self.inner.clone(), request),
+            (None, Some(job)) => {
                 let call = TowerCall { inner: self.inner.clone(), request };
                 ResponseFuture::running(
                     job.run(call).map(|outcome| reply::<R, _, _, _>(outcome, |value| value)),

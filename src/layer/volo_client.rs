@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     ADDRESS, CALLEE_TAGS, Reason,
-    engine::{Detached, Hints, Inbound, Payload, Plan, Upstream},
+    engine::{Detached, Hints, Inbound, Job, Payload, Upstream},
     key::Header,
     wire::Protocol,
 };
@@ -66,10 +66,13 @@ where
     type Error = S::Error;
 
     async fn call(&self, cx: &mut ClientContext, request: Req) -> Result<Option<V>, S::Error> {
-        let job = match self.plan_client_call::<V>(cx, &request) {
-            Plan::Hit(kept) => return Ok(Some(kept.value.clone())),
-            Plan::Pass => None,
-            Plan::Run(job) => Some(job),
+        let job = {
+            let mut hit = None;
+            let job = self.plan_client_call(cx, &request, &mut hit);
+            if hit.is_some() {
+                return Ok(hit);
+            }
+            job
         };
         // Boxed, so that the future of a hit stays small.
         Box::pin(async move {
@@ -91,21 +94,25 @@ impl<S, R> CacheService<S, R> {
         &self,
         cx: &ClientContext,
         args: &impl EntryMessage,
-    ) -> Plan<V> {
+        hit: &mut Option<V>,
+    ) -> Option<Job> {
         let callee = cx.rpc_info().callee();
         let target = self.home.target(callee);
         let is_tagged = !callee.tags.is_empty() || !callee.faststr_tags.is_empty();
         let routing =
             target.is_none().then_some(ADDRESS).into_iter().chain(is_tagged.then_some(CALLEE_TAGS));
         with_headers(false, routing.map(|name| Header::from_wire(name, &[])), |headers| {
-            self.binding.plan(&Inbound {
-                method: cx.rpc_info().method(),
-                args,
-                protocol: Protocol::Binary,
-                headers,
-                target: target.unwrap_or_default().as_bytes(),
-                veto: (cx.message_type == TMessageType::OneWay).then_some(Reason::Oneway),
-            })
+            self.binding.plan(
+                &Inbound {
+                    method: cx.rpc_info().method(),
+                    args,
+                    protocol: Protocol::Binary,
+                    headers,
+                    target: target.unwrap_or_default().as_bytes(),
+                    veto: (cx.message_type == TMessageType::OneWay).then_some(Reason::Oneway),
+                },
+                hit,
+            )
         })
     }
 }

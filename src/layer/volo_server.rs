@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     Reason,
-    engine::{CONTROL_HEADER, Detached, Hints, Inbound, Payload, Plan, Upstream},
+    engine::{CONTROL_HEADER, Detached, Hints, Inbound, Job, Payload, Upstream},
     wire::Protocol,
 };
 
@@ -36,10 +36,12 @@ where
     type Error = S::Error;
 
     async fn call(&self, cx: &mut ServerContext, request: Req) -> Result<S::Response, S::Error> {
-        match self.plan_server_call::<Req, S::Response>(cx, &request) {
-            Plan::Hit(kept) => Ok(kept.value.clone()),
-            Plan::Pass => S::call(&self.inner, cx, request).await,
-            Plan::Run(job) => {
+        let mut hit = None;
+        let job = self.plan_server_call(cx, &request, &mut hit);
+        match (hit, job) {
+            (Some(value), _) => Ok(value),
+            (None, None) => S::call(&self.inner, cx, request).await,
+            (None, Some(job)) => {
                 let outcome =
                     Box::pin(job.run(ServerCall { inner: &self.inner, cx, request })).await;
                 reply::<Serving, _, _, _>(outcome, |value| value)
@@ -53,7 +55,8 @@ impl<S> InvalidateService<S> {
         &self,
         cx: &ServerContext,
         args: &A,
-    ) -> Plan<V> {
+        hit: &mut Option<V>,
+    ) -> Option<Job> {
         let is_routed = TypeId::of::<A>() == TypeId::of::<Bytes>();
         let is_compact = is_routed && cx.extensions().contains::<ProtocolApacheCompact>();
         // A `Router` sends a call with no service name, or an unknown one, to its default.
@@ -73,14 +76,17 @@ impl<S> InvalidateService<S> {
             }
         });
         with_headers(true, std::iter::empty(), |headers| {
-            self.binding.plan(&Inbound {
-                method: cx.rpc_info().method(),
-                args,
-                protocol: if is_compact { Protocol::Compact } else { Protocol::Binary },
-                headers,
-                target: &[],
-                veto,
-            })
+            self.binding.plan(
+                &Inbound {
+                    method: cx.rpc_info().method(),
+                    args,
+                    protocol: if is_compact { Protocol::Compact } else { Protocol::Binary },
+                    headers,
+                    target: &[],
+                    veto,
+                },
+                hit,
+            )
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use bytes::{Bytes, BytesMut};
-use futures::future::join;
+use futures::future::{join, ok};
 use tokio::time::{sleep, timeout};
 
 use super::{
@@ -117,7 +117,7 @@ impl Lookup {
             {
                 break ticket;
             }
-            match (self.accept::<U::Value>(slot).await, purpose) {
+            match (self.accept::<U::Value>(ok(slot)).await, purpose) {
                 (Ok(found), Purpose::Background)
                     if claim == Claim::Taken || Moment::now() < found.from.refresh_at =>
                 {

@@ -41,13 +41,15 @@ impl Job {
     pub fn run<U: Upstream>(self, upstream: U) -> impl Future<Output = Outcome<U>> {
         async move {
             let rest = match &*self.0 {
-                Task::Read(lookup) if lookup.is_plain() => match lookup.find(false).await {
-                    Ok(found) if Moment::now() < found.from.refresh_at => {
-                        lookup.count_hit(found.source);
-                        return Ok(found.value);
+                Task::Read(lookup) if lookup.needs_only_the_store::<U::Value>() => {
+                    match lookup.find_stored().await {
+                        Ok(found) if Moment::now() < found.from.refresh_at => {
+                            lookup.count_hit(found.source);
+                            return Ok(found.value);
+                        }
+                        found => self.rest(Some(found), upstream),
                     }
-                    found => self.rest(Some(found), upstream),
-                },
+                }
                 _ => self.rest(None, upstream),
             };
             rest.await

@@ -17,7 +17,7 @@ use super::{
     upstream::Payload,
 };
 use crate::{
-    Reason,
+    Error, Reason,
     clock::{LedgerTime, Moment},
     engine::{
         Engine,
@@ -160,16 +160,23 @@ impl Lookup {
         }
         (from.stamp.clock, _) = vouched?;
         kept.confirmed_at(from.stamp.clock);
-        Ok(Found { value: kept.value.clone(), from, source: Source::Local })
+        Ok(Found {
+            value: kept.value::<V>().ok_or(Reason::Absent)?.clone(),
+            from,
+            source: Source::Local,
+        })
     }
 
-    pub async fn find_stored<V: Payload>(&self) -> Result<Found<V>, Reason> {
-        self.accept(self.engine().entries.get(&self.id().digest).await?).await
+    pub fn find_stored<V: Payload>(&self) -> impl Future<Output = Result<Found<V>, Reason>> {
+        self.accept(self.engine().entries.get(&self.id().digest))
     }
 
     /// Checks and decodes what the store held, and keeps it in the local tier.
-    pub async fn accept<V: Payload>(&self, slot: Slot) -> Result<Found<V>, Reason> {
-        let entry = match slot {
+    pub async fn accept<V: Payload>(
+        &self,
+        slot: impl Future<Output = Result<Slot, Error>>,
+    ) -> Result<Found<V>, Reason> {
+        let entry = match slot.await? {
             Slot::Empty => return Err(Reason::Absent),
             Slot::Foreign => return Err(Reason::Damaged),
             Slot::Bytes(bytes) => Entry::decode(bytes).map_err(|fault| match fault {

@@ -18,7 +18,7 @@ pub use self::context::{Control, Report, Source, in_current_call};
 pub(crate) use self::{
     binding::{Binding, Duty},
     context::acknowledge_control,
-    job::Failure,
-    plan::{Inbound, Plan},
+    job::{Failure, Job},
+    plan::Inbound,
     upstream::{CONTROL_HEADER, Detached, Hints, Payload, Upstream},
 };

@@ -42,20 +42,6 @@ pub(crate) struct Inbound<'a, A> {
     pub veto: Option<Reason>,
 }
 
-pub(crate) enum Plan<V> {
-    /// The adapter clones the value, once, into its reply.
-    Hit(Arc<Kept<V>>),
-    /// Call the service as if the layer were not there.
-    Pass,
-    Run(Job),
-}
-
-impl<V> From<Task> for Plan<V> {
-    fn from(task: Task) -> Self {
-        Self::Run(Job::new(task))
-    }
-}
-
 /// A thread's buffers. They are taken out while in use, in case an extractor calls the cache.
 #[derive(Default)]
 struct Scratch {
@@ -101,29 +87,31 @@ struct Checked {
 }
 
 impl Binding {
+    /// A local hit goes into `hit`: returning a large value through each level here would cost more
+    /// than finding it. With no hit and no job, call the service as if the layer were not there.
     #[inline]
-    pub fn plan<A: EntryMessage, V: Payload>(self: &Arc<Self>, call: &Inbound<'_, A>) -> Plan<V> {
+    pub fn plan<A: EntryMessage, V: Payload>(
+        self: &Arc<Self>,
+        call: &Inbound<'_, A>,
+        hit: &mut Option<V>,
+    ) -> Option<Job> {
         match self.routes.get(call.method) {
             Some(&Route::Read(route)) => {
-                Scratch::with(|scratch| self.plan_read(route, call, scratch))
+                Scratch::with(|scratch| self.plan_read(route, call, scratch, hit))
                     .unwrap_or_else(|reason| self.bypass(&self.reads[route], reason))
             }
-            Some(&Route::Write(route)) => self.plan_write(route, call),
+            Some(&Route::Write(route)) => Some(self.plan_write(route, call)),
             None => {
                 self.unlisted.passed(Passed::Bypass, Reason::Unlisted);
-                Plan::Pass
+                None
             }
         }
     }
 
     #[inline(never)]
-    fn plan_write<A: EntryMessage, V>(
-        self: &Arc<Self>,
-        route: usize,
-        call: &Inbound<'_, A>,
-    ) -> Plan<V> {
+    fn plan_write<A: EntryMessage>(self: &Arc<Self>, route: usize, call: &Inbound<'_, A>) -> Job {
         let args = self.is_last().then(|| wire::canonical(call.args, call.protocol).ok()).flatten();
-        Task::Write(WriteJob::new(self.clone(), route, call.protocol, args)).into()
+        Job::new(Task::Write(WriteJob::new(self.clone(), route, call.protocol, args)))
     }
 
     #[inline]
@@ -132,7 +120,8 @@ impl Binding {
         index: usize,
         call: &Inbound<'_, A>,
         scratch: &mut Scratch,
-    ) -> Result<Plan<V>, Reason> {
+        hit: &mut Option<V>,
+    ) -> Result<Option<Job>, Reason> {
         let (engine, route) = (&self.engine, &self.reads[index]);
         let (read, rule) = (&route.read, &route.read.rule);
         if let Some(reason) = call.veto {
@@ -182,31 +171,40 @@ impl Binding {
         let as_encoded = plain && rule.extractor.is_none() && call.protocol == Protocol::Binary;
         let key =
             LocalKey { method: route.number, args: &scratch.encoded, variant: &scratch.variant };
-        if as_encoded && let Some(kept) = self.local_hit(route, key) {
-            return Ok(Plan::Hit(kept));
+        if as_encoded && self.local_hit(route, key, hit) {
+            return Ok(None);
         }
         self.plan_by_key(
             index,
             call,
             scratch,
             &Checked { told, trusted, verify, plain, as_encoded },
+            hit,
         )
     }
 
-    /// The entry, if nothing is to be done but to return it.
+    /// Clones the entry into `hit` if nothing is to be done but to return it.
     #[inline(always)]
-    fn local_hit<V: Payload>(&self, route: &ReadRoute, key: LocalKey<'_>) -> Option<Arc<Kept<V>>> {
-        let kept = self.engine.settings.local.get::<V>(key)?;
-        let now = Moment::now();
-        let Verdict::Fresh(clock, _) = self.engine.reader.judge(now, kept.stamp(), kept.scopes())
-        else {
-            return None;
+    fn local_hit<V: Payload>(
+        &self,
+        route: &ReadRoute,
+        key: LocalKey<'_>,
+        hit: &mut Option<V>,
+    ) -> bool {
+        let serve = |kept: &Arc<Kept>, value: &V| {
+            let now = Moment::now();
+            let Verdict::Fresh(clock, _) =
+                self.engine.reader.judge(now, kept.stamp(), kept.scopes())
+            else {
+                return None;
+            };
+            (now < kept.quiet_until.get()).then(|| {
+                kept.confirmed_at(clock);
+                route.counters.local_hit();
+                *hit = Some(value.clone());
+            })
         };
-        (now < kept.quiet_until.get()).then(|| {
-            kept.confirmed_at(clock);
-            route.counters.local_hit();
-            kept
-        })
+        self.engine.settings.local.with(key, serve).is_some()
     }
 
     #[inline(never)]
@@ -216,7 +214,8 @@ impl Binding {
         call: &Inbound<'_, A>,
         scratch: &mut Scratch,
         checked: &Checked,
-    ) -> Result<Plan<V>, Reason> {
+        hit: &mut Option<V>,
+    ) -> Result<Option<Job>, Reason> {
         let (route, Scratch { encoded, args, variant, key }) = (&self.reads[index], scratch);
         let read = &route.read;
         let needs_args = self.fills() && !read.tags.0.is_empty();
@@ -234,14 +233,14 @@ impl Binding {
         let has_looked = checked.as_encoded && args[..] == encoded[..];
         if checked.plain
             && !has_looked
-            && let Some(kept) = self.local_hit(route, route.local_key(key, identity))
+            && self.local_hit(route, route.local_key(key, identity), hit)
         {
-            return Ok(Plan::Hit(kept));
+            return Ok(None);
         }
         if let Some(reason) = self.member.bars(read.method_scope) {
             return Err(reason);
         }
-        Ok(Plan::from(Task::Read(Lookup {
+        Ok(Some(Job::new(Task::Read(Lookup {
             binding: self.clone(),
             route: index,
             key: KeyBytes { bytes: SmallVec::from_slice(key), identity },
@@ -252,7 +251,7 @@ impl Binding {
             refresh: checked.told.order == Some(Order::Refresh),
             verify: checked.verify,
             context: Context::current(),
-        })))
+        }))))
     }
 
     /// Writes what tells calls with equal arguments apart.
@@ -320,7 +319,7 @@ impl Binding {
     }
 
     #[cold]
-    fn bypass<V>(&self, route: &ReadRoute, reason: Reason) -> Plan<V> {
+    fn bypass(&self, route: &ReadRoute, reason: Reason) -> Option<Job> {
         route.counters.passed(Passed::Bypass, reason);
         let context = Context::current();
         if let Some(trace) = &context.trace {
@@ -334,9 +333,7 @@ impl Binding {
         let unseen =
             matches!(reason, Reason::Requested | Reason::Routed | Reason::InvalidationPending);
         let order = unseen.then_some(Order::Bypass).or(context.order()).filter(|_| !self.serves());
-        match order.is_some() || context.controlled.is_some() {
-            true => Task::Bypass(Hints { key: None, order }, context).into(),
-            false => Plan::Pass,
-        }
+        let must_tell = order.is_some() || context.controlled.is_some();
+        must_tell.then(|| Job::new(Task::Bypass(Hints { key: None, order }, context)))
     }
 }

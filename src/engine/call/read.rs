@@ -40,11 +40,20 @@ impl<V> From<Found<V>> for Answer<V> {
 }
 
 impl Lookup {
-    /// Whether a current entry is all that this call needs.
-    pub fn is_plain(&self) -> bool {
+    /// Whether this call has no local copy, and a current entry in the store would end it.
+    pub fn needs_only_the_store<V: Payload>(&self) -> bool {
         let Context { trace, controlled } = &self.context;
         let is_special = self.refresh || self.verify || self.read().rule.shadow;
-        trace.is_none() && controlled.is_none() && self.client_key.is_none() && !is_special
+        trace.is_none()
+            && controlled.is_none()
+            && self.client_key.is_none()
+            && !is_special
+            && self
+                .engine()
+                .settings
+                .local
+                .with::<V, _>(self.local_key(), |_, _| Some(()))
+                .is_none()
     }
 
     /// `found` is the first look, if it has been made.

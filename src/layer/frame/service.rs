@@ -11,7 +11,7 @@ use volo_thrift::codec::default::ttheader::HEADER_IDL_SERVICE_NAME;
 use super::{Frame, HeaderName, MessageKind};
 use crate::{
     CacheService, Reason, ResponseFuture, Role,
-    engine::{CONTROL_HEADER, Detached, Hints, Inbound, Plan, Upstream, acknowledge_control},
+    engine::{CONTROL_HEADER, Detached, Hints, Inbound, Job, Upstream, acknowledge_control},
     key::{Header, Headers},
     layer::role::{Untouched, reply},
 };
@@ -47,16 +47,16 @@ where
             true => reply.with_header(&*confirmation(), "obeyed"),
             false => reply,
         };
-        match self.plan_frame(&request) {
-            Plan::Hit(kept) => {
-                ResponseFuture::hit(Some(confirm(request.reply(kept.value.clone()))))
-            }
-            Plan::Pass if !confirms => ResponseFuture::passing(self.inner.clone(), request),
-            Plan::Pass => {
+        let mut hit = None;
+        let job = self.plan_frame(&request, &mut hit);
+        match (hit, job) {
+            (Some(result), _) => ResponseFuture::hit(Some(confirm(request.reply(result)))),
+            (None, None) if !confirms => ResponseFuture::passing(self.inner.clone(), request),
+            (None, None) => {
                 let call = self.inner.clone().oneshot(request);
                 ResponseFuture::running(async move { Ok(call.await?.map(confirm)) })
             }
-            Plan::Run(job) => {
+            (None, Some(job)) => {
                 let (inner, serves) = (self.inner.clone(), self.binding.serves());
                 ResponseFuture::running(async move {
                     let mut envelope = request.reply(Bytes::new());
@@ -85,7 +85,7 @@ impl Frame {
 }
 
 impl<S, R> CacheService<S, R> {
-    fn plan_frame(&self, request: &Frame) -> Plan<Bytes> {
+    fn plan_frame(&self, request: &Frame, hit: &mut Option<Bytes>) -> Option<Job> {
         let service = self.binding.policy().service();
         let mut veto = match request.kind {
             MessageKind::Call => None,
@@ -113,14 +113,17 @@ impl<S, R> CacheService<S, R> {
         }
         headers.extend(numbered.iter().map(|(name, value)| Header::from_wire(name, value)));
         // Another name may be an alias of our service, so a write under it still invalidates.
-        self.binding.plan(&Inbound {
-            method: request.method(),
-            args: &request.body,
-            protocol: request.protocol.into(),
-            headers: &headers,
-            target: &[],
-            veto: veto.or((!is_ours).then_some(Reason::Routed)),
-        })
+        self.binding.plan(
+            &Inbound {
+                method: request.method(),
+                args: &request.body,
+                protocol: request.protocol.into(),
+                headers: &headers,
+                target: &[],
+                veto: veto.or((!is_ours).then_some(Reason::Routed)),
+            },
+            hit,
+        )
     }
 }
 

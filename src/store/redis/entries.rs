@@ -240,11 +240,13 @@ impl Entries for RedisEntries {
     fn get<'a>(&'a self, key: &'a Digest) -> Pending<'a, Slot> {
         let name = self.name(key);
         // Cluster refuses an `MGET` across slots.
-        let work = match self.topology.is_cluster() {
-            true => Work::Commands(vec![cmd("GET").arg(&name[..]).take()]),
-            false => Work::Argument(self.mget.clone(), name.clone()),
-        };
-        let sent = self.topology.with_node(&name, |node| node.send(Via::Caller, work));
+        let sent = self.topology.with_node(&name, |node| {
+            let work = match self.topology.is_cluster() {
+                true => Work::Commands(vec![cmd("GET").arg(&name[..]).take()]),
+                false => Work::Argument(self.mget.clone(), Name::from_slice(&name)),
+            };
+            node.send(Via::Caller, work)
+        });
         Box::pin(async move {
             let reply = match sent?.await? {
                 Value::Array(mut replies) => replies.pop().unwrap_or_default(),

@@ -1,13 +1,14 @@
 //! One held connection: it batches the calls that are waiting, and is their circuit breaker.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{collections::VecDeque, future::ready, pin::pin, sync::Arc, time::Duration};
 
-use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
+use futures::{StreamExt, stream::FuturesOrdered};
 use redis::{Cmd, Pipeline, Value, aio::MultiplexedConnection};
 use smallvec::SmallVec;
 use tokio::{
     runtime::Handle,
     sync::{mpsc, oneshot},
+    task::yield_now,
     time::{Instant, sleep},
 };
 
@@ -159,72 +160,74 @@ impl Driver {
     /// Runs batches until the connection breaks, or until the lane is dropped (`None`).
     async fn serve(&mut self, connection: MultiplexedConnection) -> Option<Broken> {
         let latency = metrics::histogram!("thrift_cache_store_latency_seconds");
-        let send = |calls: Vec<Call>, is_resend: bool| {
-            let (mut connection, latency, timeout) = (connection.clone(), &latency, self.timeout);
-            let dialer = &self.dialer;
-            async move {
-                let (pipeline, sent) = (Batch::of(&calls), Instant::now());
-                let replies =
-                    connection.send_packed_commands(&pipeline.commands, 0, pipeline.commands.len());
-                match within(sent + timeout, replies).await {
-                    Some(Ok(replies)) => {
-                        latency.record(sent.elapsed());
-                        let bytes = replies.iter().map(size).sum::<usize>();
-                        let fitting = BATCH_BYTES * calls.len() / bytes.max(1);
-                        pipeline.deliver(replies, calls);
-                        Ok(fitting)
-                    }
-                    Some(Err(error)) => {
-                        Err((Broken::Closed(dialer.fault(&error)), calls, is_resend))
-                    }
-                    None => Err((Broken::Silent, calls, is_resend)),
-                }
-            }
+        let send = |commands: Pipeline| {
+            let mut connection = connection.clone();
+            async move { connection.send_packed_commands(&commands, 0, commands.len()).await }
         };
-        let mut out = FuturesUnordered::new();
-        if !self.resend.is_empty() {
-            out.push(send(std::mem::take(&mut self.resend), true));
-        }
-        let mut waiting = Vec::new();
-        let (mut broken, mut batch) = (None, BATCH / 8);
-        while broken.is_none() || !out.is_empty() {
+        // One connection answers in order, so the first batch is always the next one answered.
+        let (mut out, mut replies) = (VecDeque::<Batch>::new(), FuturesOrdered::new());
+        let mut answered = VecDeque::new();
+        let (mut waiting, mut limit) = (std::mem::take(&mut self.resend), BATCH / 8);
+        let mut is_resend = true;
+        // One timer that is moved only when it fires: a timer for each batch would cost a lone
+        // call a system call.
+        let mut watchdog = pin!(sleep(self.timeout));
+        let mut is_overdue = false;
+        let broken = loop {
+            if !waiting.is_empty() {
+                let (batch, commands) = Batch::new(std::mem::take(&mut waiting), is_resend);
+                out.push_back(batch);
+                replies.push_back(send(commands));
+            }
+            is_resend = false;
             tokio::select! {
                 biased;
-                Some(ended) = out.next() => match ended {
-                    Ok(fitting) => batch = fitting.clamp(1, BATCH.min(batch * 2)),
-                    Err((cause, calls, was_resend)) => {
-                        match &cause {
-                            Broken::Closed(_) if !was_resend => self.resend.extend(calls),
-                            Broken::Closed(error) => fail(calls, error),
-                            Broken::Silent => fail(calls, &self.dialer.silent(self.timeout)),
-                        }
-                        if !matches!(broken, Some(Broken::Silent)) {
-                            broken = Some(cause);
-                        }
-                    }
-                },
-                count = self.queue.recv_many(&mut waiting, batch),
-                    if broken.is_none() && out.len() < BATCHES_IN_FLIGHT =>
-                {
+                count = self.queue.recv_many(&mut waiting, limit), if out.len() < BATCHES_IN_FLIGHT => {
                     if count == 0 {
                         return None;
                     }
-                    out.push(send(std::mem::take(&mut waiting), false));
+                }
+                Some(reply) = replies.next() => match reply {
+                    Ok(values) => {
+                        answered.extend(out.pop_front().map(|batch| (batch, values)));
+                        is_overdue = false;
+                    }
+                    Err(error) => break Broken::Closed(self.dialer.fault(&error)),
+                },
+                () = ready(()), if !answered.is_empty() => {
+                    let (batch, values) = answered.pop_front()?;
+                    latency.record(batch.sent.elapsed());
+                    let bytes = values.iter().map(size).sum::<usize>().max(1);
+                    limit = (BATCH_BYTES * batch.calls.len() / bytes).clamp(1, BATCH.min(limit * 2));
+                    batch.deliver(values);
+                    // Its callers' next calls go out first, so that Redis works while they do.
+                    if !answered.is_empty() {
+                        yield_now().await;
+                    }
+                }
+                () = &mut watchdog, if !out.is_empty() => {
+                    let deadline = out.front()?.sent + self.timeout;
+                    if Instant::now() < deadline {
+                        watchdog.as_mut().reset(deadline);
+                    } else if std::mem::replace(&mut is_overdue, true) {
+                        break Broken::Silent;
+                    } else {
+                        // A reply that arrived while the runtime was busy still counts.
+                        yield_now().await;
+                    }
                 }
             }
+        };
+        answered.into_iter().for_each(|(batch, values)| batch.deliver(values));
+        for Batch { calls, is_resend, .. } in out {
+            match &broken {
+                Broken::Closed(_) if !is_resend => self.resend.extend(calls),
+                Broken::Closed(error) => fail(calls, error),
+                Broken::Silent => fail(calls, &self.dialer.silent(self.timeout)),
+            }
         }
-        broken
+        Some(broken)
     }
-}
-
-/// Like a timeout, but a reply that arrived while the runtime was busy still counts.
-async fn within<T>(deadline: Instant, work: impl Future<Output = T>) -> Option<T> {
-    let mut work = pin!(work);
-    if let Ok(done) = tokio::time::timeout_at(deadline, &mut work).await {
-        return Some(done);
-    }
-    tokio::task::yield_now().await;
-    work.now_or_never()
 }
 
 fn size(reply: &Value) -> usize {
@@ -241,17 +244,19 @@ fn fail(calls: impl IntoIterator<Item = Call>, error: &Error) {
     }
 }
 
-/// The commands for some calls: first the plain ones, then one for each kind of argument.
+/// Calls that were sent together: first the plain commands, then one for each kind of argument.
 struct Batch {
-    commands: Pipeline,
+    calls: Vec<Call>,
+    sent: Instant,
+    is_resend: bool,
     merged: SmallVec<[Arc<Cmd>; 2]>,
 }
 
 impl Batch {
-    fn of(calls: &[Call]) -> Self {
+    fn new(calls: Vec<Call>, is_resend: bool) -> (Self, Pipeline) {
         let mut commands = Pipeline::new();
         let mut merged = SmallVec::<[(&Arc<Cmd>, Cmd); 2]>::new();
-        for call in calls {
+        for call in &calls {
             match &call.work {
                 Work::Commands(plain) => plain.iter().for_each(|command| {
                     commands.add_command(command.clone());
@@ -271,15 +276,15 @@ impl Batch {
             start.clone()
         });
         let merged = merged.collect();
-        Self { commands, merged }
+        (Self { calls, sent: Instant::now(), is_resend, merged }, commands)
     }
 
-    fn deliver(self, mut replies: Vec<Value>, calls: Vec<Call>) {
+    fn deliver(self, mut replies: Vec<Value>) {
         let merged = replies.drain(replies.len().saturating_sub(self.merged.len())..);
         let merged = merged.map(|reply| reply.into_sequence().map(Vec::into_iter));
         let mut merged: SmallVec<[_; 2]> = merged.collect();
         let mut plain = replies.into_iter();
-        for Call { work, reply } in calls {
+        for Call { work, reply } in self.calls {
             let value = match work {
                 Work::Commands(commands) => {
                     Value::Array(plain.by_ref().take(commands.len()).collect())
