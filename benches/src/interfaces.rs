@@ -45,23 +45,33 @@ fn server_context() -> ServerContext {
 pub fn servers(report: &mut Report) {
     use motore::Service;
     for size in SIZES {
-        let (redis, runtime, shop, source) = (Redis::start(), runtime(), Shop::default(), Source::new(size));
+        let (redis, runtime, shop, source) =
+            (Redis::start(), runtime(), Shop::default(), Source::new(size));
         let cache = runtime.block_on(connect("servers", |cache| cache.redis(redis.url())));
         let layer = || InvalidateLayer::new(&cache, &policy());
         (0..KEYS).for_each(|id| shop.stock(size.item(id)));
         let handler = || CatalogServer::from_handler(shop.clone());
         let typed = motore::layer::Layer::layer(layer(), handler());
         let router = motore::layer::Layer::layer(layer(), Router::new().add_service(handler()));
-        let frames = layer().layer(tower::service_fn(|call: Frame| {
+        let origin = source.clone();
+        let frames = layer().layer(tower::service_fn(move |call: Frame| {
             // The cache never decodes a result, so one in either protocol will do.
-            let item = encode(&source.fetch(0));
+            let item = encode(&origin.fetch(0));
             let length = item.len() as u32;
             let varint = [length as u8 | 0x80, (length >> 7) as u8 | 0x80, (length >> 14) as u8];
-            let start = if call.protocol() == Protocol::Binary { [&[11, 0, 0][..], &length.to_be_bytes()].concat() } else { [&[8, 0][..], &varint].concat() };
-            std::future::ready(Ok::<_, BoxError>(Some(call.reply([&start, &item[..], &[0]].concat()))))
+            let start = if call.protocol() == Protocol::Binary {
+                [&[11, 0, 0][..], &length.to_be_bytes()].concat()
+            } else {
+                [&[8, 0][..], &varint].concat()
+            };
+            std::future::ready(Ok::<_, BoxError>(Some(
+                call.reply([&start, &item[..], &[0]].concat()),
+            )))
         }));
         let framing = |protocol, args: fn(i64) -> Bytes| {
-            let calls: Vec<_> = (0..KEYS).map(|id| Frame::call(Transport::Framed, protocol, "get_item", args(id))).collect();
+            let calls: Vec<_> = (0..KEYS)
+                .map(|id| Frame::call(Transport::Framed, protocol, "get_item", args(id)))
+                .collect();
             let mut frames = frames.clone();
             async move |id| ask(&mut frames, calls[id as usize].clone()).await
         };
@@ -89,12 +99,28 @@ pub fn servers(report: &mut Report) {
 
 pub fn shapes(report: &mut Report) {
     let (redis, runtime, source) = (Redis::start(), runtime(), Source::new(SMALL));
-    let many_tags = (0..500).fold(ReadRule::ttl(LONG), |rule, tag| rule.tag(format!("{tag}:{{1}}")));
-    let rules = [item_rule().vary("tenant"), item_rule().key(WithoutFields::new(["2"]).unwrap()), many_tags];
-    let stacks = rules.into_iter().zip(["plain", "extractor", "tags"]).map(async |(rule, namespace)| {
-        let (client, server) = tokio::join!(connect(namespace, |cache| cache.redis(redis.url())), connect(namespace, |cache| cache.redis(redis.url())));
-        stocked(&client, &server, &policy_with(rule), source.clone().map_response(Arc::new), KEYS).await
-    });
+    let many_tags =
+        (0..500).fold(ReadRule::ttl(LONG), |rule, tag| rule.tag(format!("{tag}:{{1}}")));
+    let rules = [
+        item_rule().vary("tenant"),
+        item_rule().key(WithoutFields::new(["2"]).unwrap()),
+        many_tags,
+    ];
+    let stacks =
+        rules.into_iter().zip(["plain", "extractor", "tags"]).map(async |(rule, namespace)| {
+            let (client, server) = tokio::join!(
+                connect(namespace, |cache| cache.redis(redis.url())),
+                connect(namespace, |cache| cache.redis(redis.url()))
+            );
+            stocked(
+                &client,
+                &server,
+                &policy_with(rule),
+                source.clone().map_response(Arc::new),
+                KEYS,
+            )
+            .await
+        });
     let stacks = runtime.block_on(futures::future::join_all(stacks));
     let plain = &RefCell::new(stacks[0].clone());
     let call = |request| tower::Service::call(&mut *plain.borrow_mut(), request);
@@ -111,10 +137,15 @@ pub fn shapes(report: &mut Report) {
     report.medians("Local hit by rule, 100 B `Arc`, ns", &source.untouched_by(|| race.run()));
 
     let with_filters = |count| {
-        let filters = (0..count).map(|n| (format!("filter {n}").into(), format!("value {n}").into()));
+        let filters =
+            (0..count).map(|n| (format!("filter {n}").into(), format!("value {n}").into()));
         Query { filters: Some(filters.collect()), ..query("lamp") }
     };
-    let requests = [("a 64 KB string", query(&"x".repeat(64 << 10))), ("a map of 10", with_filters(10)), ("a map of 1,000", with_filters(1000))];
+    let requests = [
+        ("a 64 KB string", query(&"x".repeat(64 << 10))),
+        ("a map of 10", with_filters(10)),
+        ("a map of 1,000", with_filters(1000)),
+    ];
     for (name, query) in &requests {
         let mut buffer = bytes::BytesMut::new();
         let mut race = Race::default();
@@ -127,6 +158,9 @@ pub fn shapes(report: &mut Report) {
             },
         }
         race.run_rounds(1);
-        report.medians(&format!("Local hit, a request with {name}, ns"), &source.untouched_by(|| race.run()));
+        report.medians(
+            &format!("Local hit, a request with {name}, ns"),
+            &source.untouched_by(|| race.run()),
+        );
     }
 }

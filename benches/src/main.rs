@@ -1,15 +1,18 @@
 //! Times thrift-cache beside its peers and its floors. `docs/performance.md` gives the method.
 
 mod chart;
+mod interfaces;
 mod link;
 mod load;
 mod local;
 mod measure;
 mod peers;
+mod proxy;
 mod readers;
 mod remote;
 mod report;
 mod round_trips;
+mod stores;
 mod upkeep;
 mod work;
 
@@ -30,6 +33,11 @@ const SECTIONS: &[Section] = &[
     ("invalidation", upkeep::invalidation),
     ("memory", upkeep::memory),
     ("codecs", upkeep::codecs),
+    ("servers", interfaces::servers),
+    ("shapes", interfaces::shapes),
+    ("proxy", proxy::run),
+    ("cluster", stores::cluster),
+    ("zookeeper", stores::zookeeper),
     ("mixed", load::mixed),
     ("fleet", load::fleet),
 ];

@@ -46,7 +46,14 @@ impl Clone for Caller {
 impl Caller {
     fn new(address: SocketAddr, method: &str) -> Self {
         let mut bytes = BytesMut::new();
-        Frame::call(Transport::Framed, Protocol::Binary, method, encode(&CatalogGetItemArgsSend { id: 1 })).encode(&mut bytes).unwrap();
+        Frame::call(
+            Transport::Framed,
+            Protocol::Binary,
+            method,
+            encode(&CatalogGetItemArgsSend { id: 1 }),
+        )
+        .encode(&mut bytes)
+        .unwrap();
         Self(address, None, bytes)
     }
 
@@ -57,7 +64,10 @@ impl Caller {
         let (stream, reply) = self.1.as_mut().unwrap();
         stream.write_all(&self.2).await.unwrap();
         reply.clear();
-        while reply.first_chunk().is_none_or(|length| reply.len() < 4 + u32::from_be_bytes(*length) as usize) {
+        while reply
+            .first_chunk()
+            .is_none_or(|length| reply.len() < 4 + u32::from_be_bytes(*length) as usize)
+        {
             assert_ne!(stream.read_buf(reply).await.unwrap(), 0);
         }
         assert_eq!(reply[7], 2, "the answer is a reply");
@@ -68,22 +78,56 @@ pub fn run(report: &mut Report) {
     let folder = tempfile::tempdir().unwrap();
     let idl = folder.path().join("catalog.thrift");
     // Its `get_listing` returns the same item as `get_item`, and is left uncached.
-    std::fs::write(&idl, IDL.replace(r#"get_listing(1: i64 id) (cache.ttl = "10m", cache.tags = "item:{id}")"#, "get_listing(1: i64 id)")).unwrap();
+    std::fs::write(
+        &idl,
+        IDL.replace(
+            r#"get_listing(1: i64 id) (cache.ttl = "10m", cache.tags = "item:{id}")"#,
+            "get_listing(1: i64 id)",
+        ),
+    )
+    .unwrap();
     for size in [SIZES[0], SIZES[2]] {
         let (shop, runtime) = (Shop::default(), runtime());
         shop.stock(size.item(1));
         let handler = shop.clone();
-        let upstream = serve(|listener| CatalogServer::new(handler).run(volo::net::incoming::DefaultIncoming::from(listener)));
+        let upstream = serve(|listener| {
+            CatalogServer::new(handler).run(volo::net::incoming::DefaultIncoming::from(listener))
+        });
         let relay = serve(move |listener| async move {
             while let Ok((mut caller, _)) = listener.accept().await {
                 caller.set_nodelay(true).unwrap();
-                tokio::spawn(async move { copy_bidirectional_with_sizes(&mut caller, &mut dial(upstream).await?, 1 << 17, 1 << 17).await });
+                tokio::spawn(async move {
+                    copy_bidirectional_with_sizes(
+                        &mut caller,
+                        &mut dial(upstream).await?,
+                        1 << 17,
+                        1 << 17,
+                    )
+                    .await
+                });
             }
         });
         let proxy = SocketAddr::from(([127, 0, 0, 1], free_port()));
-        let mut command = Command::new(std::env::current_exe().unwrap().with_file_name("thrift-cache"));
-        command.args(["proxy", "--side", "both", "--service", "Catalog", "--namespace", "proxy", "--idl"]).arg(&idl);
-        let _proxy = Process::spawn(command.args(["--listen", &proxy.to_string(), "--upstream", &upstream.to_string()]));
+        let mut command =
+            Command::new(std::env::current_exe().unwrap().with_file_name("thrift-cache"));
+        command
+            .args([
+                "proxy",
+                "--side",
+                "both",
+                "--service",
+                "Catalog",
+                "--namespace",
+                "proxy",
+                "--idl",
+            ])
+            .arg(&idl);
+        let _proxy = Process::spawn(command.args([
+            "--listen",
+            &proxy.to_string(),
+            "--upstream",
+            &upstream.to_string(),
+        ]));
         while runtime.block_on(dial(proxy)).is_err() {
             thread::sleep(ms(10));
         }
@@ -104,7 +148,9 @@ pub fn run(report: &mut Report) {
                 figure
             };
             let mut lone = caller.clone();
-            alone.enter(name, move || checked(&mut || runtime.block_on(median_micros(1000, async || lone.call().await))));
+            alone.enter(name, move || {
+                checked(&mut || runtime.block_on(median_micros(1000, async || lone.call().await)))
+            });
             together.enter(name, move || {
                 let mut caller = caller.clone();
                 let call = async move |_| caller.call().await;
@@ -112,6 +158,9 @@ pub fn run(report: &mut Report) {
             });
         }
         report.medians(&format!("The proxy, {}, a lone caller, µs", size.name), &alone.run());
-        report.medians(&format!("The proxy, {}, 32 connections, calls a second", size.name), &together.run());
+        report.medians(
+            &format!("The proxy, {}, 32 connections, calls a second", size.name),
+            &together.run(),
+        );
     }
 }

@@ -38,8 +38,13 @@ fn compare(report: &mut Report, stores: &[Store<'_>]) {
         let (mut hit, mut miss, mut writer) = (getting(&stack), getting(&stack), stack);
         let mut unseen = 1000..;
         local.enter(name, move || runtime.block_on(spin(&mut (0..100).cycle(), &mut hit)));
-        misses.enter(name, move || runtime.block_on(median_micros(50, async || miss(unseen.next().unwrap()).await)));
-        writes.enter(name, move || runtime.block_on(median_micros(50, async || ask(&mut writer, put(SMALL.item(-1))).await)));
+        misses.enter(name, move || {
+            runtime.block_on(median_micros(50, async || miss(unseen.next().unwrap()).await))
+        });
+        writes.enter(name, move || {
+            runtime
+                .block_on(median_micros(50, async || ask(&mut writer, put(SMALL.item(-1))).await))
+        });
     }
     report.medians("Local hit by store, 100 B owned, ns", &source.untouched_by(|| local.run()));
     report.medians("Redis hits a second by store, 100 B", &source.untouched_by(|| stored.run()));
@@ -49,27 +54,40 @@ fn compare(report: &mut Report, stores: &[Store<'_>]) {
 
 pub fn cluster(report: &mut Report) {
     let (single, cluster) = (Redis::start(), Cluster::start(NO_FAILOVER));
-    compare(report, &[("one Redis", &|cache| cache.redis(single.url())), ("Cluster", &|cache| cache.redis(cluster.url()))]);
+    compare(
+        report,
+        &[
+            ("one Redis", &|cache| cache.redis(single.url())),
+            ("Cluster", &|cache| cache.redis(cluster.url())),
+        ],
+    );
 }
 
 pub fn zookeeper(report: &mut Report) {
     let ([single, entries], ensemble) = ([(); 2].map(|()| Redis::start()), Ensemble::start());
     let on_zookeeper = |cache: CacheBuilder| cache.zookeeper(ensemble.url()).redis(entries.url());
-    compare(report, &[("one Redis", &|cache| cache.redis(single.url())), ("ZooKeeper ledger", &on_zookeeper)]);
+    compare(
+        report,
+        &[("one Redis", &|cache| cache.redis(single.url())), ("ZooKeeper ledger", &on_zookeeper)],
+    );
 
     let runtime = runtime();
     let group = runtime.block_on(Group::connect(&ensemble.url(), "bench")).unwrap();
-    let object = runtime.block_on(group.open("item", Layout::value(Thrift::default()))).unwrap();
-    runtime.block_on(object.set(SIZES[1].item(0))).unwrap();
+    let object = runtime.block_on(group.open("item", Layout::value(Thrift))).unwrap();
+    runtime.block_on(object.set(&SIZES[1].item(0))).unwrap();
     let floor = ArcSwap::from_pointee(SIZES[1].item(0));
     for threads in [1, 2] {
         let mut race = Race::default();
-        race.enter("`get`", || nanos_per_call(threads, &[0], async |_| drop(black_box(object.get().unwrap().unwrap()))))
-            .enter("an `ArcSwap` load and a clock read", || {
-                nanos_per_call(threads, &[0], async |_| drop(black_box((floor.load(), Instant::now()))))
-            });
+        race.enter("`get`", || {
+            nanos_per_call(threads, &[0], async |_| drop(black_box(object.get().unwrap().unwrap())))
+        })
+        .enter("an `ArcSwap` load and a clock read", || {
+            nanos_per_call(threads, &[0], async |_| drop(black_box((floor.load(), Instant::now()))))
+        });
         report.medians(&format!("`Replicated`, {threads} thread(s), ns"), &race.run());
     }
-    let set = runtime.block_on(median_micros(200, async || object.set(SIZES[1].item(fastrand::i64(..))).await.unwrap()));
+    let set = runtime.block_on(median_micros(200, async || {
+        object.set(&SIZES[1].item(fastrand::i64(..))).await.unwrap()
+    }));
     report.figures("`Replicated`, 4 KB, µs", [("`set`", set)]);
 }
