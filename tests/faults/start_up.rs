@@ -10,13 +10,25 @@ use harness::{
     redis::{Build, Redis},
 };
 
-use crate::rig::{caches, refused};
+use crate::rig::{caches, connect, refused};
 
 #[tokio::test]
 async fn a_replica_is_refused() {
     let primary = Redis::start();
     let config = format!("replicaof 127.0.0.1 {}", primary.port);
     refused(&Redis::start_with(Build::Redis8, &config, &[]).url(), "is a replica").await;
+}
+
+#[tokio::test]
+async fn a_primary_that_has_just_been_demoted_is_only_an_outage() {
+    let (demoted, successor) = (Redis::start(), Redis::start());
+    let config = format!("sentinel monitor main 127.0.0.1 {} 1", demoted.port);
+    let sentinel = Redis::start_with(Build::Redis8, &config, &["--sentinel"]);
+    demoted.run::<()>(("REPLICAOF", "127.0.0.1", successor.port));
+    let url = format!("redis+sentinel://127.0.0.1:{}/main", sentinel.port);
+    let cache = connect("catalog", &url).await.unwrap();
+    let error = cache.ledger_stats().await.unwrap_err();
+    assert_eq!(error.kind(), thrift_cache::ErrorKind::Store, "{error}");
 }
 
 #[tokio::test]

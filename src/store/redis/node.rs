@@ -82,21 +82,20 @@ impl Dialer {
 
     pub fn fault(&self, error: &RedisError) -> Error {
         let text = error.to_string();
-        let lasting = matches!(
-            error.kind(),
-            redis::ErrorKind::AuthenticationFailed | redis::ErrorKind::InvalidClientConfig
-        ) || matches!(
-            error.code(),
-            Some("NOAUTH" | "WRONGPASS" | "NOPERM" | "READONLY" | "FORMAT")
-        ) || [
-            "unknown command",
-            "ACL failure",
-            "The user executing the script",
-            "certificate",
-            "DB index",
-        ]
-        .iter()
-        .any(|sign| text.contains(sign));
+        let lasting =
+            matches!(
+                error.kind(),
+                redis::ErrorKind::AuthenticationFailed | redis::ErrorKind::InvalidClientConfig
+            ) || matches!(error.code(), Some("NOAUTH" | "WRONGPASS" | "NOPERM" | "FORMAT"))
+                || [
+                    "unknown command",
+                    "ACL failure",
+                    "The user executing the script",
+                    "certificate",
+                    "DB index",
+                ]
+                .iter()
+                .any(|sign| text.contains(sign));
         // An unknown command's error goes on to quote its arguments, which may be a cached value.
         let text = text.split(", with args").next().unwrap_or_default();
         let kind = if lasting { ErrorKind::Setting } else { ErrorKind::Store };
