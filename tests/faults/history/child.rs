@@ -108,6 +108,10 @@ async fn connect(spec: &Spec) -> Cache {
     if let Some(url) = &spec.redis {
         builder = builder.redis(url);
     }
+    #[cfg(feature = "zookeeper")]
+    if let Some(url) = &spec.zookeeper {
+        builder = builder.zookeeper(url);
+    }
     if !spec.has_local_tier {
         builder = builder.local_bytes(0);
     }

@@ -25,6 +25,10 @@ pub enum Fault {
     PlannedFailover,
     PrimaryKilled,
     Resharding,
+    #[cfg(feature = "zookeeper")]
+    LeaderKilled,
+    #[cfg(feature = "zookeeper")]
+    LeaderFrozen,
     Frozen(Role),
     Killed(Role),
     CutOff(Role),
@@ -68,15 +72,19 @@ impl Deployment {
             Self::Single => [&[RedisKilled, RedisFrozen, OldSnapshot], &OF_MEMORY[..]].concat(),
             Self::Sentinel => vec![PlannedFailover, PrimaryKilled],
             Self::Cluster => vec![PlannedFailover, PrimaryKilled, Resharding],
+            #[cfg(feature = "zookeeper")]
+            Self::ZooKeeper => vec![LeaderKilled, LeaderFrozen, OldSnapshot, RedisKilled],
+            #[cfg(feature = "zookeeper")]
+            Self::ZooKeeperAlone => vec![LeaderKilled, LeaderFrozen],
         }
     }
 
     pub fn all_faults(self) -> Vec<Fault> {
         let shared = match self {
-            Self::Single => OF_LINKS.to_vec(),
             Self::Sentinel | Self::Cluster => {
                 [&[RedisFrozen, ConnectionsDropped], &OF_MEMORY[..]].concat()
             }
+            _ => OF_LINKS.to_vec(),
         };
         [self.own_faults(), shared, OF_PROCESSES.to_vec()].concat()
     }
@@ -135,6 +143,23 @@ impl Fault {
                 }
                 cluster.move_slot(ledger_slot(cluster));
             }
+            #[cfg(feature = "zookeeper")]
+            (LeaderKilled, Store::ZooKeeper(ensemble, _)) => {
+                let leader = ensemble.leader();
+                ensemble.kill(leader);
+                ensemble.leader();
+                ensemble.restart(leader);
+            }
+            #[cfg(feature = "zookeeper")]
+            (LeaderFrozen, Store::ZooKeeper(ensemble, _)) => {
+                let leader = ensemble.leader();
+                ensemble.freeze(leader);
+                // The longer freezes outlast the followers' patience, and the leader is replaced.
+                sleep(span * 2);
+                ensemble.thaw(leader);
+            }
+            #[cfg(feature = "zookeeper")]
+            (LeaderKilled | LeaderFrozen, _) => panic!("this store has no leader"),
             (PlannedFailover | PrimaryKilled | Resharding, _) => {
                 panic!("this store cannot have {self:?}")
             }
@@ -161,21 +186,25 @@ impl Fault {
             (CutOff(Client), _) => {
                 // A write is exposed only in the first lease of a silence, so there are several.
                 for _ in 0..3 {
-                    relays(fleet).skip(SERVERS).for_each(Relay::silence);
+                    fleet.members[SERVERS..]
+                        .iter()
+                        .flat_map(|client| &client.relays)
+                        .for_each(Relay::silence);
                     sleep(span / 2);
                     relays(fleet).for_each(Relay::heal);
                     sleep(ms(300));
                 }
             }
             (CutOff(Server), _) => {
-                let relay = victim.relay.as_ref().unwrap();
-                relay.silence();
+                victim.relays.iter().for_each(Relay::silence);
                 sleep(span);
-                relay.heal();
+                victim.relays.iter().for_each(Relay::heal);
             }
             (ConnectionsDropped, store) => {
                 for _ in 0..5 {
-                    store.primary().run::<()>(&["CLIENT", "KILL", "TYPE", "normal"]);
+                    if fleet.members[0].spec.redis.is_some() {
+                        store.primary().run::<()>(&["CLIENT", "KILL", "TYPE", "normal"]);
+                    }
                     sleep(span / 10);
                     relays(fleet).for_each(Relay::drop_connections);
                 }
@@ -199,7 +228,7 @@ impl Fault {
 }
 
 fn relays(fleet: &Fleet) -> impl Iterator<Item = &Relay> {
-    fleet.members.iter().filter_map(|member| member.relay.as_ref())
+    fleet.members.iter().flat_map(|member| &member.relays)
 }
 
 /// Lowers the memory limit until Redis has refused writes or evicted keys, and then lifts it.

@@ -16,7 +16,7 @@ use tempfile::TempDir;
 
 use super::{
     child::{Counts, Order, Report, SPEC_VARIABLE, Spec},
-    store::Store,
+    store::{Route, Store},
 };
 
 pub const SERVERS: usize = 2;
@@ -36,6 +36,10 @@ impl Tally {
         self.counts.get(name).copied().unwrap_or(0)
     }
 
+    pub fn operations(&self) -> u64 {
+        self.get("reads") + self.get("writes")
+    }
+
     pub fn add(&mut self, counts: Counts) {
         for (name, count) in counts {
             *self.counts.entry(name).or_default() += count;
@@ -49,8 +53,7 @@ impl Tally {
 
 pub struct Member {
     pub process: Process,
-    /// Its own way to Redis. Sentinel and Cluster name their servers themselves, and have none.
-    pub relay: Option<Relay>,
+    pub relays: Vec<Relay>,
     pub spec: Spec,
     tally: Arc<Mutex<Tally>>,
 }
@@ -119,19 +122,19 @@ impl Fleet {
         let (database, tally) = (TempDir::new().unwrap(), Arc::default());
         let ports: Vec<_> = (0..SERVERS).map(|_| [(); 3].map(|()| free_port())).collect();
         let member = |index| {
-            let relay = store.relay();
+            let Route { redis, zookeeper, relays } = store.route();
             let spec = Spec {
                 dir: database.path().into(),
-                redis: relay.as_ref().map(Relay::redis_url).or_else(|| store.redis_url()),
-                zookeeper: store.zookeeper_url(),
                 ports: ports.clone(),
                 server: (index < SERVERS).then_some(index),
-                has_local_tier: index + 1 < MEMBERS || store.redis_url().is_none(),
+                has_local_tier: index + 1 < MEMBERS || redis.is_none(),
+                redis,
+                zookeeper,
                 release: 0,
                 seed: random.u64(..),
                 burst,
             };
-            Member { process: launch(&spec, &tally), relay, spec, tally: Arc::clone(&tally) }
+            Member { process: launch(&spec, &tally), relays, spec, tally: Arc::clone(&tally) }
         };
         Self { members: (0..MEMBERS).map(member).collect(), tally, _database: database }
     }

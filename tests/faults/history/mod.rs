@@ -12,6 +12,11 @@ mod run;
 mod services;
 mod store;
 
+use std::{
+    cell::Cell,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+
 use harness::ms;
 
 use self::{
@@ -29,8 +34,8 @@ fn setting(name: &str, default: u64) -> u64 {
 
 fn short_run(deployment: Deployment, faults: &[Fault]) {
     let _shared = crate::rig::PROCESSORS.blocking_read();
-    let mut run = Run::start(deployment, setting("SEED", 1), ms(1), 1000);
-    run.suffer(faults, faults.len());
+    let mut run = Run::start(deployment, setting("SEED", 1), ms(1));
+    run.suffer(faults, |done, _| done == faults.len() as u64);
     run.finish();
 }
 
@@ -59,17 +64,43 @@ fn cluster_fails_over_and_reshards() {
     short_run(Deployment::Cluster, &Deployment::Cluster.own_faults());
 }
 
+#[cfg(feature = "zookeeper")]
+#[test]
+fn zookeeper_loses_its_leader() {
+    short_run(Deployment::ZooKeeper, &[Fault::LeaderKilled, Fault::OldSnapshot]);
+}
+
+#[cfg(feature = "zookeeper")]
+#[test]
+fn zookeeper_alone_has_its_leader_frozen() {
+    short_run(Deployment::ZooKeeperAlone, &[Fault::LeaderFrozen, OF_LINKS[0]]);
+}
+
 #[test]
 #[ignore = "takes minutes; tests/soak runs it"]
 fn soak() {
+    static OPERATIONS: AtomicU64 = AtomicU64::new(0);
     let (operations, faults) = (setting("OPERATIONS", 10_000_000), setting("FAULTS", 200));
     let seed = setting("SEED", fastrand::u64(..1_000_000));
-    // Each deployment's share of the faults, in percent.
-    let shares = [(Deployment::Single, 40), (Deployment::Sentinel, 30), (Deployment::Cluster, 30)];
+    // Each deployment's share of the faults.
+    let shares = [
+        (Deployment::Single, 40),
+        (Deployment::Sentinel, 22),
+        (Deployment::Cluster, 22),
+        #[cfg(feature = "zookeeper")]
+        (Deployment::ZooKeeper, 8),
+        #[cfg(feature = "zookeeper")]
+        (Deployment::ZooKeeperAlone, 8),
+    ];
+    let whole: u64 = shares.iter().map(|(_, share)| share).sum();
     let runs = shares.map(|(deployment, share)| {
         std::thread::spawn(move || {
-            let mut run = Run::start(deployment, seed, ms(4), operations.div_ceil(faults));
-            run.suffer(&deployment.all_faults(), (faults * share).div_ceil(100) as usize);
+            let mut run = Run::start(deployment, seed, ms(4));
+            let counted = Cell::new(0);
+            run.suffer(&deployment.all_faults(), |done, own| {
+                OPERATIONS.fetch_add(own - counted.replace(own), Relaxed);
+                done * whole >= faults * share && OPERATIONS.load(Relaxed) >= operations
+            });
             run.finish()
         })
     });
@@ -79,6 +110,6 @@ fn soak() {
     }
     println!("\nAll deployments, seed {seed}");
     run::print_counts(&total);
-    assert!(total.get("reads") + total.get("writes") >= operations);
+    assert!(total.operations() >= operations);
     assert!(total.get("faults") >= faults);
 }

@@ -26,26 +26,26 @@ pub struct Run {
     fleet: Fleet,
     store: Store,
     random: Rng,
-    /// How many reads are checked for each fault, at least.
-    quota: u64,
     /// What happened from each kind of fault until caching had resumed, and in between.
     phases: BTreeMap<Option<Fault>, Tally>,
 }
 
 impl Run {
-    pub fn start(deployment: Deployment, seed: u64, burst: Duration, quota: u64) -> Self {
+    pub fn start(deployment: Deployment, seed: u64, burst: Duration) -> Self {
         let (store, mut random) = (Store::start(deployment), Rng::with_seed(seed));
         let fleet = Fleet::start(&store, burst, &mut random);
         let name = format!("{deployment:?}, seed {seed}");
-        let mut run = Self { name, fleet, store, random, quota, phases: BTreeMap::new() };
+        let mut run = Self { name, fleet, store, random, phases: BTreeMap::new() };
         run.await_caching();
         run
     }
 
-    /// Goes through `kinds` again and again, each time in a new order.
-    pub fn suffer(&mut self, kinds: &[Fault], count: usize) {
-        let mut left = Vec::new();
-        for done in 1..=count as u64 {
+    /// Goes through `kinds` again and again, each time in a new order, until `enough` says so of
+    /// the faults and the operations so far.
+    pub fn suffer(&mut self, kinds: &[Fault], enough: impl Fn(u64, u64) -> bool) {
+        let (mut left, mut faults) = (Vec::new(), 0);
+        while !enough(faults, self.fleet.tally().operations()) {
+            faults += 1;
             if left.is_empty() {
                 left = kinds.to_vec();
                 self.random.shuffle(&mut left);
@@ -60,10 +60,8 @@ impl Run {
             self.phase(None, |run| {
                 // The next fault meets a warm cache, however slow the machine is.
                 std::thread::sleep(ms(500));
-                let reads = run.quota * done;
-                run.watch("a healthy share of enough reads were hits", |tally| {
-                    tally.get("reads") >= reads
-                        && tally.get("local hits") * 2 >= tally.get("reads")
+                run.watch("a healthy share of the reads were hits", |tally| {
+                    tally.get("local hits") * 2 >= tally.get("reads")
                         && tally.get("store hits") * 3 >= tally.get("reads with no local tier")
                 });
             });

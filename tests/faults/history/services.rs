@@ -14,7 +14,7 @@ use volo::net::incoming::DefaultIncoming;
 use volo_thrift::{ClientError, MaybeException, ServerError};
 
 use super::{
-    child::{Child, Report},
+    child::{Child, Report, Spec},
     database::now,
 };
 
@@ -36,8 +36,8 @@ pub enum Tier {
 
 impl Tier {
     /// No release's writes name the tags of another's entries.
-    fn policy(self, release: u64) -> Policy {
-        let tag = |path| format!("item-{release}:{{{path}}}");
+    fn policy(self, spec: &Spec) -> Policy {
+        let tag = |path| format!("item-{}:{{{path}}}", spec.release);
         let policy = Policy::builder(format!("{self:?}"));
         let refreshed = ReadRule::ttl(ms(600))
             .refresh_ahead(ms(200))
@@ -48,6 +48,8 @@ impl Tier {
                 .read("get_item", ReadRule::ttl(LONG).tag(tag("1")))
                 .read("get_listing", refreshed)
                 .write("put_item", WriteRule::new().tag(tag("1.1"))),
+            // Inherited scopes reach a client only through a shared entry.
+            _ if spec.redis.is_none() => policy.read("get_item", ReadRule::ttl(LONG).tag(tag("1"))),
             _ => policy.read("get_item", ReadRule::ttl(LONG)),
         };
         policy.build().unwrap()
@@ -66,7 +68,7 @@ pub struct Clients(pub Vec<CatalogClient>);
 
 impl Clients {
     pub fn of(tier: Tier, child: &Child) -> Self {
-        let layer = CacheLayer::new(&child.cache, &tier.policy(child.spec.release));
+        let layer = CacheLayer::new(&child.cache, &tier.policy(&child.spec));
         let client = |ports: &[u16; 3]| {
             CatalogClientBuilder::new("catalog")
                 .address(SocketAddr::from(([127, 0, 0, 1], ports[tier as usize])))
@@ -189,7 +191,7 @@ pub async fn serve(child: &Arc<Child>, index: usize) {
         let listener = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
         let below = below.replace(tier).map(|below| Clients::of(below, child));
         let server = CatalogServer::new(Handler { child: child.clone(), below })
-            .layer(InvalidateLayer::new(&child.cache, &tier.policy(child.spec.release)));
+            .layer(InvalidateLayer::new(&child.cache, &tier.policy(&child.spec)));
         tokio::spawn(async move { server.run(DefaultIncoming::from(listener)).await.unwrap() });
     }
 }
