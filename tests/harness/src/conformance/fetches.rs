@@ -88,7 +88,11 @@ pub async fn waiters_do_not_queue_behind_a_failing_fetch(world: World) {
 }
 
 pub async fn callers_share_the_next_fetch_while_nothing_is_admitted(world: World) {
-    let Pair { origin, client, client_cache, .. } = world.pair(&policy()).await;
+    // On a busy machine the pauses below outlast the default patience, and waiters give up.
+    let patient = async || world.process_with(|cache| cache.fetch_patience(LONG)).await;
+    let (origin, policy) = (Origin::default(), policy());
+    let server = Stack::server(&patient().await, &policy, &origin);
+    let client = server.client(&patient().await, &policy);
     let mut writing = origin.pause(Point::BeforeHandler);
     let write = tokio::spawn(client.write(1, 2));
     writing.reached().await;
@@ -97,9 +101,6 @@ pub async fn callers_share_the_next_fetch_while_nothing_is_admitted(world: World
     let first = tokio::spawn(client.version(1));
     fetching.reached().await;
     let waiters = crowd(&client, 50).await;
-    // A waiter whose lookup is still on its way would miss this fetch, and rightly need a third.
-    client_cache.inspect("Catalog", "get_item", [0; 16]).await.unwrap();
-    settle().await;
     let mut next = origin.pause(Point::AfterHandler);
     fetching.resume();
     next.reached().await;
