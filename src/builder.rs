@@ -83,8 +83,8 @@ impl CacheBuilder {
     /// `zookeeper://[user:password@]host[:port],host[:port][/chroot]`.
     ///
     /// With [`redis`](Self::redis) too, entries are in Redis. Without it each process fills its
-    /// own local tier, and a client knows only the scopes in its own policy, not those that a
-    /// result inherits from the server's nested calls.
+    /// own local tier, and a service whose server is also a client of the namespace is cached
+    /// only there.
     ///
     /// Credentials are for the `digest` scheme, and only that user may use the znodes created.
     #[cfg(feature = "zookeeper")]

@@ -16,5 +16,9 @@ pub const MAX_DEPTH: usize = 64;
 /// than this invalidates the whole namespace.
 pub const MAX_TAGS: usize = 1024;
 
+/// The most bytes in all the tags that one template gives for one call. Beyond it, the call counts
+/// as having too many tags.
+pub const MAX_TAG_BYTES: usize = 1 << 20;
+
 /// The longest TTL, and the longest time that an expired result may be served.
 pub const MAX_TTL: Duration = Duration::from_secs(365 * 86_400);

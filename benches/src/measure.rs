@@ -31,7 +31,9 @@ pub fn median(samples: impl IntoIterator<Item = f64>) -> f64 {
 
 /// Contenders that take turns, so that a drifting machine affects all of them alike.
 #[derive(Default)]
-pub struct Race<'a>(Vec<(&'static str, Box<dyn FnMut() -> f64 + 'a>)>);
+pub struct Race<'a>(Vec<(&'static str, Round<'a>)>);
+
+type Round<'a> = Box<dyn FnMut() -> f64 + 'a>;
 
 /// Each contender's figure in each round.
 pub struct Results(pub Vec<(&'static str, Vec<f64>)>);
@@ -140,7 +142,7 @@ where
         let mut call = call.clone();
         runtime.spawn(async move {
             let mut calls = 0_u64;
-            while calls % 4 != 0 || began.elapsed() < BURST {
+            while !calls.is_multiple_of(4) || began.elapsed() < BURST {
                 call(fastrand::i64(0..keys)).await;
                 calls += 1;
             }

@@ -10,6 +10,9 @@ use crate::{key::ScopeId, policy::Target, store::Stamp};
 
 const PERIOD: Duration = Duration::from_secs(1);
 
+/// On ZooKeeper, reading the ledger's size costs a write.
+const LEDGER_STATS_EVERY: u64 = 10;
+
 /// Lets a burst of invalidations of one method end in one sweep.
 const SWEEP_PAUSE: Duration = Duration::from_millis(100);
 
@@ -71,14 +74,15 @@ impl Engine {
 
     pub(super) async fn export_metrics(&self) {
         let namespace = [("namespace", self.settings.namespace.clone())];
-        loop {
+        for tick in 0_u64.. {
             sleep(PERIOD).await;
             self.counters.export(&self.settings.namespace);
             metrics::gauge!("thrift_cache_local_bytes", &namespace)
                 .set(self.settings.local.bytes() as f64);
             metrics::gauge!("thrift_cache_pending_invalidations", &namespace)
                 .set(self.backlog.len() as f64);
-            if !self.roster.filled_methods().is_empty()
+            if tick % LEDGER_STATS_EVERY == 0
+                && !self.roster.filled_methods().is_empty()
                 && let Ok(ledger) = self.ledger.stats().await
             {
                 metrics::gauge!("thrift_cache_ledger_reach_seconds", &namespace)

@@ -8,53 +8,44 @@ use std::{
 
 use futures::future::{BoxFuture, Ready, ready};
 use pin_project::pin_project;
-use tower::{Service, util::Oneshot};
 
-/// The response of a [`CacheService`](crate::CacheService). Neither a local hit nor a call that
-/// passes through allocates.
+/// The response of a [`CacheService`](crate::CacheService). A local hit does not allocate.
 #[pin_project]
 #[must_use = "futures do nothing unless they are polled"]
-pub struct ResponseFuture<S: Service<Req>, Req>(#[pin] State<S, Req>);
+pub struct ResponseFuture<T, E>(#[pin] State<T, E>);
 
 #[pin_project(project = Projected)]
-enum State<S: Service<Req>, Req> {
-    Hit(#[pin] Ready<S::Response>),
-    Passing(#[pin] Oneshot<S, Req>),
-    Running(BoxFuture<'static, Result<S::Response, S::Error>>),
+enum State<T, E> {
+    Hit(#[pin] Ready<T>),
+    /// Boxed, since every hit would otherwise move the inner service's size around.
+    Running(BoxFuture<'static, Result<T, E>>),
 }
 
-impl<S: Service<Req>, Req> ResponseFuture<S, Req> {
+impl<T, E> ResponseFuture<T, E> {
     #[inline]
-    pub(super) fn hit(response: S::Response) -> Self {
+    pub(super) fn hit(response: T) -> Self {
         Self(State::Hit(ready(response)))
     }
 
-    pub(super) fn passing(inner: S, request: Req) -> Self {
-        Self(State::Passing(Oneshot::new(inner, request)))
-    }
-
-    #[inline(never)]
-    pub(super) fn running(
-        job: impl Future<Output = Result<S::Response, S::Error>> + Send + 'static,
-    ) -> Self {
+    #[inline]
+    pub(super) fn running(job: impl Future<Output = Result<T, E>> + Send + 'static) -> Self {
         Self(State::Running(Box::pin(job)))
     }
 }
 
-impl<S: Service<Req>, Req> Future for ResponseFuture<S, Req> {
-    type Output = Result<S::Response, S::Error>;
+impl<T, E> Future for ResponseFuture<T, E> {
+    type Output = Result<T, E>;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match self.project().0.project() {
             Projected::Hit(response) => response.poll(cx).map(Ok),
-            Projected::Passing(call) => call.poll(cx),
             Projected::Running(job) => job.as_mut().poll(cx),
         }
     }
 }
 
-impl<S: Service<Req>, Req> fmt::Debug for ResponseFuture<S, Req> {
+impl<T, E> fmt::Debug for ResponseFuture<T, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ResponseFuture").finish_non_exhaustive()
     }

@@ -7,14 +7,17 @@ use std::{
 };
 
 use futures::future::BoxFuture;
-use metainfo::Forward;
+
 use pilota::FastStr;
 use volo_thrift::{
     ApplicationException, ApplicationExceptionKind, Client, ClientError, context::ClientContext,
 };
 
-use super::{Request, volo_context::Ambient};
-use crate::key::{Header, Reach};
+use super::{
+    Request,
+    volo_context::{Lent, call_with},
+};
+use crate::key::Header;
 
 /// Makes a generated Volo client the end of a Tower stack.
 ///
@@ -48,22 +51,21 @@ where
 
     fn call(&mut self, request: Request<T>) -> Self::Future {
         let shared = self.0.clone();
-        let mut ambient = Ambient::derive();
-        for (name, value) in request.wire_headers() {
+        let lent = request.wire_headers().map(|(name, value)| {
             let Header { reach, name, .. } = Header::from_wire(name, &[]);
-            match reach {
-                Reach::Persistent => {
-                    ambient.0.set_persistent(FastStr::new(name), FastStr::new(value))
-                }
-                _ => ambient.0.set_transient(FastStr::new(name), FastStr::new(value)),
-            }
-        }
+            Lent { reach, name: FastStr::new(name), value: Some(FastStr::new(value)) }
+        });
+        let lent = lent.collect();
         Box::pin(async move {
             let (service, client) = &*shared;
             let mut cx = client.make_cx(request.method(), false);
             cx.idl_service_name = Some(service.clone());
-            let replied =
-                ambient.call(motore::Service::call(client, &mut cx, request.into_args())).await?;
+            let replied = call_with(
+                lent,
+                |_| (),
+                motore::Service::call(client, &mut cx, request.into_args()),
+            )
+            .await?;
             // A client may be built to hide these, and the cache must not take one for a result.
             if let Some(error) = cx.common_stats.biz_error() {
                 return Err(error.clone().into());

@@ -29,7 +29,8 @@ use crate::{
 /// It is a layer for Tower and for Volo; on a generated client, add it with `layer_outer`. By
 /// default it only reads, and the server's [`InvalidateLayer`] stores and invalidates.
 ///
-/// A hit never reaches the server, so nothing there can authenticate it.
+/// Layers that set headers or choose a shard must come before it, and so outside it. A hit never
+/// reaches the server, so nothing there can authenticate it.
 #[derive(Clone)]
 pub struct CacheLayer<R = Reading> {
     binding: Arc<Binding>,

@@ -18,7 +18,7 @@ pub enum Serving {}
 ///
 /// [`Reading`] fits any. The others need `E: From<Error>`, which holds for Volo's errors and for
 /// Tower's `BoxError`.
-pub trait Role<E>: sealed::Sealed + Send + Sync + 'static {
+pub trait Role<E>: sealed::Sealed + Clone + Send + Sync + 'static {
     #[doc(hidden)]
     fn convert(error: Error) -> E;
 }

@@ -12,7 +12,7 @@ use super::{
     volo_context::{Ambient, with_headers},
 };
 use crate::{
-    engine::{Detached, Hints, Inbound, Payload, Upstream},
+    engine::{Detached, Hints, Inbound, Job, Payload, Upstream},
     wire::Protocol,
 };
 
@@ -25,7 +25,7 @@ where
 {
     type Response = S::Response;
     type Error = S::Error;
-    type Future = ResponseFuture<S, Request<T>>;
+    type Future = ResponseFuture<S::Response, S::Error>;
 
     #[inline]
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
@@ -49,22 +49,42 @@ where
                 &mut hit,
             )
         });
-        match (hit, job) {
-            (Some(value), _) => ResponseFuture::hit(value),
-            (None, None) => ResponseFuture::passing(self.inner.clone(), request),
-            (None, Some(job)) => {
-                let call = TowerCall { inner: self.inner.clone(), request };
-                ResponseFuture::running(
-                    job.run(call).map(|outcome| reply::<R, _, _, _>(outcome, |value| value)),
-                )
-            }
+        match hit {
+            Some(value) => ResponseFuture::hit(value),
+            None => self.go_on(job, request),
         }
+    }
+}
+
+impl<S, R> CacheService<S, R> {
+    /// Apart from `call`, so that a hit does not pay for this function's large frame.
+    #[inline(never)]
+    fn go_on<T>(
+        &self,
+        job: Option<Job>,
+        request: Request<T>,
+    ) -> ResponseFuture<S::Response, S::Error>
+    where
+        S: Service<Request<T>, Response: Payload, Future: Send, Error: Send>
+            + Clone
+            + Send
+            + 'static,
+        R: Role<S::Error>,
+        T: Clone + Send + 'static,
+    {
+        let inner = self.inner.clone();
+        let Some(job) = job else { return ResponseFuture::running(inner.oneshot(request)) };
+        let call = TowerCall { inner, request, serves: self.binding.serves() };
+        ResponseFuture::running(
+            job.run(call).map(|outcome| reply::<R, _, _, _>(outcome, |value| value)),
+        )
     }
 }
 
 struct TowerCall<S, T> {
     inner: S,
     request: Request<T>,
+    serves: bool,
 }
 
 impl<S, T> Upstream for TowerCall<S, T>
@@ -80,8 +100,9 @@ where
     }
 
     fn detach(&self) -> Option<Detached<Self::Value>> {
-        let call = Self { inner: self.inner.clone(), request: self.request.clone() };
-        let ambient = Ambient::derive();
+        let call =
+            Self { inner: self.inner.clone(), request: self.request.clone(), serves: self.serves };
+        let ambient = Ambient::copy(self.serves);
         Some(Detached::new(move |hints| ambient.scope(async move { call.call(hints).await.ok() })))
     }
 }

@@ -5,7 +5,6 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use metainfo::Forward;
 use motore::Service;
 use pilota::thrift::TMessageType;
 use volo::{
@@ -20,12 +19,12 @@ use volo_thrift::{
 use super::{
     CacheService, Role,
     role::{Untouched, reply},
-    volo_context::{Ambient, with_headers},
+    volo_context::{Ambient, Lent, call_with, with_headers},
 };
 use crate::{
     ADDRESS, CALLEE_TAGS, Reason,
-    engine::{Detached, Hints, Inbound, Job, Payload, Upstream},
-    key::Header,
+    engine::{Binding, Detached, Hints, Inbound, Job, Payload, Upstream},
+    key::{Header, Reach},
     wire::Protocol,
 };
 
@@ -37,9 +36,18 @@ use crate::{
 pub(super) struct Home {
     first: OnceLock<(Address, String)>,
     discovers: AtomicBool,
+    /// A layer further in has set a header that matters, so no key made here is whole.
+    has_hidden_header: AtomicBool,
 }
 
 impl Home {
+    fn notice(&self, binding: &Binding, method: &str, header: Header<'_>) {
+        if binding.minds(method, &header) && !self.has_hidden_header.swap(true, Relaxed) {
+            tracing::warn!(service = binding.policy().service(), header = ?header.name, "a layer inside `CacheLayer` sets this header, so the client bypasses the cache; \
+                 add that layer before `CacheLayer`, or ignore the header in the policy");
+        }
+    }
+
     /// The client's address as text, or `None` if this call goes elsewhere.
     #[inline]
     fn target(&self, callee: &Endpoint) -> Option<&str> {
@@ -78,7 +86,7 @@ where
         Box::pin(async move {
             match job {
                 Some(job) => reply::<R, _, _, _>(
-                    job.run(ClientCall { inner: &self.inner, cx, request }).await,
+                    job.run(ClientCall { service: self, cx, request }).await,
                     Some,
                 ),
                 None => S::call(&self.inner, cx, request).await,
@@ -109,7 +117,9 @@ impl<S, R> CacheService<S, R> {
                     protocol: Protocol::Binary,
                     headers,
                     target: target.unwrap_or_default().as_bytes(),
-                    veto: (cx.message_type == TMessageType::OneWay).then_some(Reason::Oneway),
+                    veto: (cx.message_type == TMessageType::OneWay)
+                        .then_some(Reason::Oneway)
+                        .or(self.home.has_hidden_header.load(Relaxed).then_some(Reason::Header)),
                 },
                 hit,
             )
@@ -117,14 +127,15 @@ impl<S, R> CacheService<S, R> {
     }
 }
 
-struct ClientCall<'a, S, Req> {
-    inner: &'a Arc<S>,
+struct ClientCall<'a, S, R, Req> {
+    service: &'a CacheService<Arc<S>, R>,
     cx: &'a mut ClientContext,
     request: Req,
 }
 
-impl<S, Req, V> Upstream for ClientCall<'_, S, Req>
+impl<S, R, Req, V> Upstream for ClientCall<'_, S, R, Req>
 where
+    R: Role<S::Error>,
     S: Service<ClientContext, Req, Response = Option<V>, Error: Send> + Send + Sync + 'static,
     Req: Clone + Send + 'static,
     V: Payload,
@@ -133,15 +144,19 @@ where
     type Error = Untouched<Option<V>, S::Error>;
 
     async fn call(self, hints: Hints) -> Result<V, Self::Error> {
-        let Self { inner, cx, request } = self;
-        let replied = if hints.is_empty() {
-            S::call(inner, cx, request).await
-        } else {
-            let mut ambient = Ambient::derive();
-            hints.headers().for_each(|(name, value)| ambient.0.set_transient(name, value));
-            ambient.call(S::call(inner, cx, request)).await
-        };
-        match replied {
+        let Self { service: CacheService { inner, binding, home, .. }, cx, request } = self;
+        let lent = hints.headers().map(|(name, value)| Lent {
+            reach: Reach::Transient,
+            name: name.into(),
+            value: Some(value.into()),
+        });
+        let method = cx.rpc_info().method().clone();
+        let added = |header: Header<'_>| home.notice(binding, &method, header);
+        match call_with(lent.collect(), added, S::call(inner, cx, request)).await {
+            // Neither stored nor shared: it is the answer to another call than the key names.
+            replied if home.has_hidden_header.load(Relaxed) && binding.policy().caches(&method) => {
+                Err(replied)
+            }
             Ok(Some(value)) if cx.common_stats.biz_error().is_none() => Ok(value),
             untouched => Err(untouched),
         }
@@ -151,11 +166,11 @@ where
         let mut cx =
             ClientContext::new(self.cx.seq_id, copy_info(self.cx.rpc_info()), self.cx.message_type);
         cx.idl_service_name = self.cx.idl_service_name.clone();
-        let (inner, request, ambient) =
-            (self.inner.clone(), self.request.clone(), Ambient::derive());
+        let (service, request, ambient) =
+            (self.service.clone(), self.request.clone(), Ambient::copy(false));
         Some(Detached::new(move |hints| {
             ambient.scope(async move {
-                ClientCall { inner: &inner, cx: &mut cx, request }.call(hints).await.ok()
+                ClientCall { service: &service, cx: &mut cx, request }.call(hints).await.ok()
             })
         }))
     }

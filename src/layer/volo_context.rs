@@ -1,8 +1,9 @@
 //! Volo's headers, which live in a task-local that sibling calls share.
 
-use std::cell::RefCell;
+use std::{cell::RefCell, future::poll_fn, pin::pin};
 
 use metainfo::{Backward, Forward, METAINFO, MetaInfo};
+use pilota::FastStr;
 
 use crate::{
     engine::{CONTROL_HEADER, acknowledge_control},
@@ -53,35 +54,92 @@ fn task_headers(info: &MetaInfo, received: bool) -> impl Iterator<Item = Header<
     all.map(|(reach, (name, value))| Header { reach, name, value: value.as_bytes() })
 }
 
-/// A copy of the task's headers for one call, so that what is added to it reaches no other.
-pub(super) struct Ambient(pub MetaInfo);
+/// A header that is lent to the task while one call is being polled.
+pub(super) struct Lent {
+    pub reach: Reach,
+    pub name: FastStr,
+    pub value: Option<FastStr>,
+}
+
+impl Lent {
+    /// Exchanges this value with the task's.
+    fn swap(&mut self, info: &mut MetaInfo) {
+        let (name, is_persistent) = (self.name.clone(), self.reach == Reach::Persistent);
+        let tasks =
+            if is_persistent { info.del_persistent(&name) } else { info.del_transient(&name) };
+        match std::mem::replace(&mut self.value, tasks) {
+            Some(value) if is_persistent => info.set_persistent(name, value),
+            Some(value) => info.set_transient(name, value),
+            None => {}
+        }
+    }
+}
+
+/// Makes a client's call with more headers. The task has them only while this call is polled, so
+/// that no other call in the task carries them.
+///
+/// `added` hears of each header that the call sets by itself, as a layer further in does.
+pub(super) async fn call_with<F: Future>(
+    mut lent: Vec<Lent>,
+    mut added: impl FnMut(Header<'_>),
+    call: F,
+) -> F::Output {
+    let mut call = pin!(call);
+    let mut polled = pin!(poll_fn(|cx| {
+        let before: Vec<_> = METAINFO.with(|info| {
+            let info = &mut *info.borrow_mut();
+            lent.iter_mut().for_each(|header| header.swap(info));
+            task_headers(info, false)
+                .map(|header| (header.reach, FastStr::new(header.name), header.value.to_vec()))
+                .collect()
+        });
+        let poll = call.as_mut().poll(cx);
+        let is_acknowledged = METAINFO.with(|info| {
+            let info = &mut *info.borrow_mut();
+            let is_new = |now: &Header<'_>| {
+                !before
+                    .iter()
+                    .any(|(reach, name, value)| *now == Header { reach: *reach, name, value })
+            };
+            task_headers(info, false).filter(is_new).for_each(&mut added);
+            lent.iter_mut().rev().for_each(|header| header.swap(info));
+            info.del_backward_downstream(CONTROL_HEADER).is_some()
+        });
+        if is_acknowledged {
+            acknowledge_control();
+        }
+        poll
+    }));
+    match METAINFO.try_with(|_| ()) {
+        Ok(()) => polled.await,
+        Err(_) => METAINFO.scope(RefCell::default(), polled.as_mut()).await,
+    }
+}
+
+/// The task's headers, for a call that goes on in the background.
+pub(super) struct Ambient(MetaInfo);
 
 impl Ambient {
-    pub fn derive() -> Self {
-        let derived = METAINFO.try_with(|info| {
-            let (kept, derived) = info.take().derive();
-            info.replace(kept);
-            derived
+    /// A server's copy also keeps the typed values that its handler may read. That freezes them
+    /// in the task, which only a task that ends with its call can afford.
+    pub fn copy(received: bool) -> Self {
+        let copied = METAINFO.try_with(|info| {
+            if received {
+                let (kept, derived) = info.take().derive();
+                info.replace(kept);
+                return derived;
+            }
+            let mut copy = MetaInfo::new();
+            for Header { reach, name, value } in task_headers(&info.borrow(), false) {
+                let value = Some(String::from_utf8_lossy(value).into_owned().into());
+                Lent { reach, name: FastStr::new(name), value }.swap(&mut copy);
+            }
+            copy
         });
-        Self(derived.unwrap_or_default())
+        Self(copied.unwrap_or_default())
     }
 
     pub fn scope<F: Future>(self, future: F) -> impl Future<Output = F::Output> {
         METAINFO.scope(RefCell::new(self.0), future)
-    }
-
-    /// Makes a client's call, and hands its reply's headers back to the task.
-    pub async fn call<F: Future>(self, call: F) -> F::Output {
-        let call = async { (call.await, METAINFO.with(RefCell::take)) };
-        let (output, mut info) = self.scope(call).await;
-        if info.del_backward_downstream(CONTROL_HEADER).is_some() {
-            acknowledge_control();
-        }
-        let _ = METAINFO.try_with(|task| {
-            for (name, value) in info.get_all_backward_downstreams().into_iter().flatten() {
-                task.borrow_mut().set_backward_downstream(name.clone(), value.clone());
-            }
-        });
-        output
     }
 }

@@ -120,7 +120,7 @@ where
             cx.extensions_mut().insert(ProtocolApacheCompact);
         }
         let (inner, request, ambient) =
-            (self.inner.clone(), self.request.clone(), Ambient::derive());
+            (self.inner.clone(), self.request.clone(), Ambient::copy(true));
         Some(Detached::new(move |hints| {
             ambient.scope(async move {
                 ServerCall { inner: &inner, cx: &mut cx, request }.call(hints).await.ok()

@@ -111,7 +111,13 @@ impl PolicyBuilder {
 
         let mut reads = BTreeMap::new();
         for (method, rule) in self.reads {
-            let rule = if self.shadow { rule.shadow() } else { rule };
+            let mut rule = if self.shadow { rule.shadow() } else { rule };
+            let keys = self
+                .writes
+                .iter()
+                .flat_map(|(_, write)| &write.keys)
+                .filter(|(read, _)| *read == method);
+            rule.key_shapes.extend(keys.map(|(_, args)| args.iter().map(|(id, _)| *id).collect()));
             let read = Read::new(&service, &method, rule).map_err(at(&method))?;
             reads.insert(method, Arc::new(read));
         }

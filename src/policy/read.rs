@@ -1,6 +1,6 @@
 //! The rule of a cached method.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
 
 use super::template::Tags;
 use crate::{
@@ -21,6 +21,8 @@ pub struct ReadRule {
     pub(crate) vary: Vec<String>,
     pub(crate) extractor: Option<Arc<dyn KeyExtractor>>,
     pub(crate) void: bool,
+    /// Each set of argument ids by which a call of this method may be invalidated.
+    pub(crate) key_shapes: BTreeSet<BTreeSet<i16>>,
     pub(crate) refresh_ahead: Duration,
     pub(crate) stale_while_revalidate: Duration,
     pub(crate) stale_if_error: Duration,
@@ -53,6 +55,7 @@ impl ReadRule {
             vary: Vec::new(),
             extractor: None,
             void: false,
+            key_shapes: BTreeSet::new(),
             refresh_ahead: Duration::ZERO,
             stale_while_revalidate: Duration::ZERO,
             stale_if_error: Duration::ZERO,
@@ -270,6 +273,29 @@ impl Read {
             out.extend_from_slice(name.as_bytes());
             push_part(out, value);
         }
+    }
+
+    /// Whether a fill needs the call's arguments, to name its scopes.
+    pub fn has_argument_scopes(&self) -> bool {
+        !self.tags.0.is_empty() || !self.rule.key_shapes.is_empty()
+    }
+
+    /// The keys under which a writer would name this call, if it has arguments that the writer
+    /// does not know, as a call from a newer IDL does.
+    pub fn aliases<'a>(&'a self, args: Value<'a>) -> impl Iterator<Item = ScopeId> + 'a {
+        let lacking = self
+            .rule
+            .key_shapes
+            .iter()
+            .filter(move |ids| args.fields().any(|(id, _)| !ids.contains(&id)));
+        lacking.map(move |ids| {
+            let mut known = Vec::new();
+            args.fields()
+                .filter(|(id, _)| ids.contains(id))
+                .for_each(|(id, value)| value.write_field(id, &mut known));
+            known.push(0);
+            self.key_scope(&known)
+        })
     }
 
     /// The narrowest scope that is sure to cover every call with these canonical arguments.

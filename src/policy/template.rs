@@ -3,11 +3,11 @@
 use crate::{
     Error,
     key::{ScopeId, Scopes},
-    limits::MAX_TAGS,
+    limits::{MAX_TAG_BYTES, MAX_TAGS},
     wire::{Kind, Path, Value},
 };
 
-/// A call names more than [`MAX_TAGS`] scopes.
+/// A call names more than [`MAX_TAGS`] scopes, or more than [`MAX_TAG_BYTES`] of them.
 #[derive(Debug)]
 pub(crate) struct TooManyScopes;
 
@@ -92,12 +92,14 @@ pub(super) fn combine<T>(
         return Err(TooManyScopes);
     }
     let pairs = starts.iter().flat_map(|start| endings.iter().map(move |ending| (start, ending)));
+    let mut room = MAX_TAG_BYTES;
     let joined = pairs.map(|(start, ending)| {
         let mut bytes = start.clone();
         append(ending, &mut bytes);
-        bytes
+        room = room.checked_sub(bytes.len()).ok_or(TooManyScopes)?;
+        Ok(bytes)
     });
-    Ok(joined.collect())
+    joined.collect()
 }
 
 impl Placeholder {

@@ -19,6 +19,8 @@ pub(crate) struct Terms {
     pub eventual: bool,
     /// Its writes do not even wait for the ledger.
     pub shadow: bool,
+    /// Its results may inherit scopes, and no shared entry can tell a client of them.
+    pub nests: bool,
     pub retention_ms: u64,
     pub reads: BTreeMap<String, ReadTerms>,
     writes: BTreeMap<String, WriteTerms>,
@@ -56,10 +58,19 @@ impl Terms {
             service: rules.service.clone(),
             eventual,
             shadow: rules.shadow,
+            nests: false,
             retention_ms: rules.reads.values().map(|read| ms(read.retention())).max().unwrap_or(0),
             reads: rules.reads.iter().map(read).collect(),
             writes: rules.writes.iter().map(write).collect(),
         }
+    }
+
+    pub fn nesting(&self) -> Self {
+        Self { nests: true, ..self.clone() }
+    }
+
+    pub fn method_scopes(&self) -> impl Iterator<Item = ScopeId> {
+        self.reads.keys().map(|method| ScopeId::method(&self.service, method))
     }
 
     /// The methods that cannot be cached safely while all these policies take calls.

@@ -46,6 +46,7 @@ impl WriteRule {
     ///
     /// `args` gives each of that call's arguments as its field id and the path to its value in
     /// this call's arguments: `key("get_item", [(1, "1.1")])`. The types must be the same.
+    /// Calls that have further arguments are invalidated too.
     pub fn key<P: Into<String>>(
         mut self,
         method: impl Into<String>,

@@ -84,7 +84,8 @@ pub enum Reason {
     DependencyExpired,
     /// The handler used a result from another namespace.
     DependencyForeign,
-    /// The handler's call of a cached method bypassed the cache, so its scopes are unknown.
+    /// The handler's call of a cached method bypassed the cache, so its scopes are unknown. Or,
+    /// with no shared entries, only the server can know them.
     DependencyUnscoped,
 }
 

@@ -13,8 +13,9 @@ pub(crate) const LEASE: Duration = Duration::from_millis(200);
 /// How long a hold lasts unless it is extended.
 pub(crate) const HOLD: Duration = Duration::from_secs(3);
 
-/// How long a policy counts as live after it was announced.
-pub(crate) const ANNOUNCEMENT: Duration = Duration::from_secs(3);
+/// How long a policy counts as live after it was announced. It outlasts a hold by more than a
+/// heartbeat, so a policy is live for as long as its writes' holds are.
+pub(crate) const ANNOUNCEMENT: Duration = Duration::from_secs(4);
 
 /// The most scopes whose last change the ledger remembers.
 pub(crate) const MAX_CHANGES: usize = 1_000_000;

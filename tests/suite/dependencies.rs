@@ -80,6 +80,46 @@ fn unstored_pages(cache: &Cache) -> Vec<Reason> {
 }
 
 #[tokio::test]
+async fn in_shadow_a_page_inherits_from_its_items_shadow_entry() {
+    let (cache, origin) = (memory().await, Origin::default());
+    let policy = policy_with(item_rule()).shadow().build().unwrap();
+    let items = Stack::server(&cache, &policy, &origin).client(&cache, &policy);
+    let client = items.clone();
+    let pages = Policy::builder("Site").read("page", ReadRule::ttl(LONG)).shadow().build().unwrap();
+    let site = RawServer::new(&cache, &pages, move |_, _| {
+        let version = client.version(1);
+        async { Ok(returning(int(version.await))) }
+    });
+    let page_hits = || {
+        cache
+            .stats()
+            .methods
+            .into_iter()
+            .find(|method| method.method == "page")
+            .unwrap()
+            .counts
+            .shadow_hits
+    };
+    assert_eq!([page(&site).await, page(&site).await], [1, 1]);
+    items.write(1, 2).await;
+    harness::eventually("the write is recorded", async || cache.stats().pending_invalidations == 0)
+        .await;
+    cache.invalidate(thrift_cache::Scope::tag("unrelated")).await.unwrap();
+    assert_eq!((page(&site).await, page_hits(), origin.reads()), (2, 1, 3));
+}
+
+#[tokio::test]
+async fn a_bypass_reaches_the_calls_of_the_servers_handler() {
+    let (_, origin, _, site) = pages_of_an_item(item_rule()).await;
+    assert_eq!(page(&site).await, 1);
+    origin.shop.stock(catalog::item(1, "lamp", 2));
+    assert_eq!(
+        site.number(raw_call("page", []).with_header("thrift-cache-control", "bypass")).await,
+        2
+    );
+}
+
+#[tokio::test]
 async fn a_page_never_outlives_its_item() {
     let (_, origin, items, site) = pages_of_an_item(ReadRule::ttl(ms(600))).await;
     items.version(1).await;

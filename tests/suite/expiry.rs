@@ -142,6 +142,18 @@ async fn an_invalidated_entry_is_not_served_within_any_window() {
 }
 
 #[tokio::test]
+async fn an_entry_that_is_invalidated_during_a_failing_fetch_does_not_stand_in() {
+    let Pair { origin, client, server_cache, .. } =
+        expired(short_lived().stale_if_error(LONG)).await;
+    let mut failing = origin.pause(Point::BeforeHandler);
+    let read = tokio::spawn(client.try_version(1));
+    failing.reached().await;
+    server_cache.invalidate(Scope::tag("item:1")).await.unwrap();
+    drop(failing);
+    assert!(read.await.unwrap().is_err());
+}
+
+#[tokio::test]
 async fn a_named_exception_is_cached_for_its_own_ttl_and_invalidated_like_a_result() {
     let policy = policy_with(item_rule().cache_exception(1, ms(2000))).build().unwrap();
     let Pair { origin, client, .. } = World::in_memory().pair(&policy).await;

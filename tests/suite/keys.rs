@@ -127,6 +127,36 @@ async fn a_key_that_a_closure_takes_from_a_header_is_still_invalidated() {
 }
 
 #[tokio::test]
+async fn a_key_is_invalidated_though_a_newer_client_sends_another_argument() {
+    let idl = r#"service S {
+        i64 a(1: i64 id) (cache.ttl = "10m"),
+        i64 b(1: i64 id) (cache.ttl = "10m"),
+        i64 w(1: i64 id) (cache.invalidate_keys = "a(id)"),
+    }"#;
+    let in_code = Policy::builder("S")
+        .read("a", ReadRule::ttl(LONG))
+        .write("w", WriteRule::new().key("a", [(1, "1")]));
+    let newer = |method, id| raw_call(method, [int(id), text("en")]);
+    for policy in [in_code.build().unwrap(), Policy::from_idl(idl, "S").unwrap()] {
+        let server = RawServer::counting(&memory().await, &policy);
+        let read =
+            async || [server.number(newer("a", 7)).await, server.number(newer("a", 8)).await];
+        assert_eq!([read().await, read().await], [[1, 2]; 2]);
+        server.number(raw_call("w", [int(7)])).await;
+        assert_eq!(read().await, [4, 2]);
+    }
+
+    let (cache, policy) = (memory().await, Policy::from_idl(idl, "S").unwrap());
+    let server = RawServer::counting(&cache, &policy);
+    assert_eq!([server.number(newer("b", 7)).await, server.number(newer("b", 7)).await], [1, 1]);
+    cache
+        .invalidate(Scope::key(&policy, "b", raw_call("b", [int(7)]).args()).unwrap())
+        .await
+        .unwrap();
+    assert_eq!(server.number(newer("b", 7)).await, 2);
+}
+
+#[tokio::test]
 async fn an_unknown_header_bypasses_with_one_warning_and_writes_still_invalidate() {
     let logs = Logs::capture();
     let (cache, origin) = (memory().await, Origin::default());

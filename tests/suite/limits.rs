@@ -84,6 +84,26 @@ async fn a_write_beyond_a_limit_still_invalidates() {
 }
 
 #[tokio::test]
+async fn a_long_value_is_not_repeated_in_each_of_many_tags() {
+    let tag = "{1}:{2}";
+    let policy = Policy::builder("S")
+        .read("read", ReadRule::ttl(LONG).tag(tag))
+        .write("write", WriteRule::new().tag(tag));
+    let cache = memory().await;
+    let server = RawServer::counting(&cache, &policy.build().unwrap());
+    let wide =
+        |method, bytes| raw_call(method, [text(vec![b'x'; bytes]), list((0..1000).map(int))]);
+    server.number(wide("read", 200_000)).await;
+    assert_eq!(cache.stats().server.unstored, [(Reason::TooManyTags, 1)].into());
+    assert_eq!(
+        [server.number(wide("read", 10)).await, server.number(wide("read", 10)).await],
+        [2, 2]
+    );
+    server.number(wide("write", 32 << 20)).await;
+    assert_eq!(server.number(wide("read", 10)).await, 4);
+}
+
+#[tokio::test]
 async fn a_small_result_that_grows_past_the_limit_is_gone() {
     for by_write in [true, false] {
         let (cache, origin) = (memory().await, Origin::default());

@@ -319,6 +319,21 @@ async fn concurrent_lookups_share_commands_on_a_held_connection() {
 }
 
 #[tokio::test]
+async fn reads_do_not_queue_behind_a_redis_that_is_slow_but_answers() {
+    let redis = Redis::start();
+    let relay = Relay::to(redis.port);
+    let cache = World::on_redis(relay.redis_url())
+        .process_with(|cache| cache.store_timeout(ms(1000)))
+        .await;
+    let origin = Origin::default();
+    let client = Stack::from(&origin).client(&cache, &policy());
+    relay.delay_replies(ms(600));
+    futures::future::try_join_all((0..5000).map(|id| client.try_version(id))).await.unwrap();
+    // Sending them all would take a dozen seconds.
+    assert!(cache.stats().client.misses[&Reason::StoreUnavailable] > 4000);
+}
+
+#[tokio::test]
 async fn namespaces_share_a_users_pool_and_leave_it_usable() {
     let redis = Redis::start();
     let pool = deadpool_redis::Config::from_url(redis.url())

@@ -1,6 +1,9 @@
 //! Generated Volo clients and servers, over TCP.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicU64, Ordering::SeqCst},
+};
 
 use catalog::*;
 use harness::{eventually, fixture::*};
@@ -12,8 +15,11 @@ use thrift_cache::{
 };
 use tower::{ServiceBuilder, ServiceExt};
 use volo_thrift::{
-    ClientError, MaybeException, Router, client::CallOpt, codec::DefaultMakeCodec,
-    context::ServerContext, server::Server,
+    ClientError, MaybeException, Router,
+    client::CallOpt,
+    codec::DefaultMakeCodec,
+    context::{ClientContext, ServerContext},
+    server::Server,
 };
 
 use crate::{client_builder, support::*};
@@ -177,6 +183,69 @@ async fn calls_in_one_task_never_carry_each_others_key() {
     let keys = keys.lock().unwrap();
     assert!(matches!(&keys[..], [Some(first), Some(second), None] if first != second), "{keys:?}");
     assert_eq!(cache.stats().server.key_mismatches, 0);
+}
+
+#[tokio::test]
+async fn a_miss_leaves_the_tasks_own_values_as_they_were() {
+    struct User;
+    let (cache, shop) = (memory().await, stocked_shop());
+    let client = client(
+        serve(&shop, InvalidateLayer::new(&cache, &policy())).await,
+        CacheLayer::new(&cache, &policy()),
+    );
+    let removed = with_headers(&[], async {
+        METAINFO.with(|info| info.borrow_mut().insert(User));
+        found(client.get_item(1).await);
+        METAINFO.with(|info| info.borrow_mut().remove::<User>())
+    });
+    assert!(removed.await.is_some());
+}
+
+/// Sets a new tenant for each call.
+#[derive(Clone)]
+struct NextTenant<S>(S, Arc<AtomicU64>);
+
+impl<S: motore::Service<ClientContext, CatalogRequestSend> + Sync>
+    motore::Service<ClientContext, CatalogRequestSend> for NextTenant<S>
+{
+    type Response = S::Response;
+    type Error = S::Error;
+
+    async fn call(
+        &self,
+        cx: &mut ClientContext,
+        request: CatalogRequestSend,
+    ) -> Result<S::Response, S::Error> {
+        let tenant = self.1.fetch_add(1, SeqCst).to_string();
+        METAINFO.with(|info| info.borrow_mut().set_transient("tenant", tenant));
+        self.0.call(cx, request).await
+    }
+}
+
+#[tokio::test]
+async fn calls_share_nothing_when_a_layer_behind_the_cache_sets_their_tenant() {
+    let logs = Logs::capture();
+    let (cache, shop) = (memory().await, Shop::slow(harness::ms(50)));
+    let client = client_builder!(CatalogClientBuilder)
+        .address(serve_uncached(&shop).await)
+        .layer_outer(CacheLayer::new(&cache, &policy()).standalone())
+        .layer_outer(motore::layer::layer_fn(|inner| NextTenant(inner, Arc::default())))
+        .build();
+    for _ in 0..2 {
+        futures::future::try_join_all((0..5).map(|_| client.search(query("lamp")))).await.unwrap();
+    }
+    assert_eq!((shop.reads(), logs.count(&["a layer inside", "tenant"])), (10, 1));
+}
+
+#[tokio::test]
+async fn layers_of_two_services_with_one_method_name_stack_on_a_router() {
+    let (cache, shop) = (memory().await, stocked_shop());
+    let other = Policy::builder("Other").read("get_item", ReadRule::ttl(LONG)).build().unwrap();
+    let (address, listener) = listen().await.unwrap();
+    let router = Router::new().add_service(CatalogServer::from_handler(shop.clone()));
+    let server = Server::with_router(router).layer(InvalidateLayer::new(&cache, &policy()));
+    tokio::spawn(server.layer(InvalidateLayer::new(&cache, &other)).run(listener));
+    assert_caches(&plain_client(address), &shop).await;
 }
 
 #[tokio::test]

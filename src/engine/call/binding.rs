@@ -21,16 +21,19 @@ const WARNINGS: usize = 64;
 
 /// What a layer does beside looking results up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Duty {
+pub(crate) enum Duty {
     /// Nothing: the server stores and invalidates.
     Read,
     /// A client that stores and invalidates.
     Standalone,
     /// A server. It may take the client's word for the key.
-    Serve {
-        /// Whether it does.
-        trusts_keys: bool,
-    },
+    Serve { trusts_keys: bool },
+}
+
+impl Duty {
+    pub fn serves(self) -> bool {
+        matches!(self, Self::Serve { .. })
+    }
 }
 
 pub(crate) struct Binding {
@@ -81,7 +84,7 @@ pub(super) struct WriteRoute {
 impl Binding {
     pub fn new(engine: &Arc<Running>, policy: &Policy, duty: Duty) -> Arc<Self> {
         let rules = &policy.0;
-        let side = if matches!(duty, Duty::Serve { .. }) { Side::Server } else { Side::Client };
+        let side = if duty.serves() { Side::Server } else { Side::Client };
         let counters = |method: &str| engine.counters.counters(&rules.service, method, side);
         let reads = rules.reads.iter().map(|(method, read)| ReadRoute {
             read: read.clone(),
@@ -119,7 +122,7 @@ impl Binding {
             engine: engine.clone(),
             policy: policy.clone(),
             duty,
-            member: engine.roster.join(terms, duty != Duty::Read || !engine.entries.is_shared()),
+            member: engine.roster.join(terms, duty, engine.entries.is_shared()),
             reads: reads.collect(),
             writes: writes.collect(),
             routes: routes.map(|(method, route)| (method.as_str().into(), route)).collect(),
@@ -144,7 +147,7 @@ impl Binding {
     }
 
     pub fn serves(&self) -> bool {
-        matches!(self.duty, Duty::Serve { .. })
+        self.duty.serves()
     }
 
     /// Whether this is the last layer before the handler, and so the one that invalidates.

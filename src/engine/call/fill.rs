@@ -139,8 +139,13 @@ impl Lookup {
 
         self.count_fetch(purpose);
         let trace = ticket.as_ref().ok().filter(|_| self.binding.serves());
-        let trace =
-            trace.map(|ticket| Arc::new(Trace::new(&engine.settings.namespace, ticket.head.stamp)));
+        let trace = trace.map(|ticket| {
+            Arc::new(Trace::new(
+                &engine.settings.namespace,
+                ticket.head.stamp,
+                self.read().rule.shadow,
+            ))
+        });
         let context =
             Context { trace: trace.clone().or(self.context.trace.clone()), ..self.context.clone() };
         let order = (self.refresh && !self.binding.serves()).then_some(Order::Refresh);
@@ -203,6 +208,7 @@ impl Lookup {
         let (engine, read, member) = (self.engine(), self.read(), &self.binding.member);
         let mut listed = Scopes::new();
         read.tags.render(Value::of_struct(&self.args), None, &mut listed)?;
+        listed.extend(read.aliases(Value::of_struct(&self.args)));
         listed.push(self.id().scope);
         let scopes = self.scopes_with(&listed);
         for _ in 0..2 {

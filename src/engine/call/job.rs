@@ -73,7 +73,11 @@ impl Job {
                     write.run(upstream).instrument(span).await
                 }
                 Task::Bypass(hints, context) => {
-                    let value = upstream.call(*hints).await.map_err(Failure::Service)?;
+                    let value = context
+                        .clone()
+                        .scope(upstream.call(*hints))
+                        .await
+                        .map_err(Failure::Service)?;
                     context.report(Source::Service, false);
                     Ok(value)
                 }

@@ -9,7 +9,7 @@ use volo_thrift::EntryMessage;
 
 use super::{
     binding::{Binding, Duty, ReadRoute, Route},
-    context::{Context, acknowledge_control},
+    context::{Context, Control, acknowledge_control},
     job::{Job, Task},
     lookup::Lookup,
     upstream::{CONTROL_HEADER, Hints, KEY_HEADER, Order, Payload},
@@ -139,7 +139,7 @@ impl Binding {
         if told.order == Some(Order::Bypass) {
             return Err(Reason::Requested);
         }
-        if rule.shadow && !self.is_last() {
+        if rule.shadow && !self.is_last() && Context::current().trace.is_none() {
             return Err(Reason::Shadow);
         }
         if engine.backlog.is_overdue() {
@@ -158,7 +158,7 @@ impl Binding {
             && call.protocol == Protocol::Binary
             && !rule.shadow;
         let trusted = told.key.filter(|_| trusts);
-        if trusted.is_none() || !read.tags.0.is_empty() {
+        if trusted.is_none() || read.has_argument_scopes() {
             wire::encode(call.args, &mut scratch.encoded)?;
         }
         self.write_variant(route, call, &mut scratch.variant);
@@ -218,7 +218,7 @@ impl Binding {
     ) -> Result<Option<Job>, Reason> {
         let (route, Scratch { encoded, args, variant, key }) = (&self.reads[index], scratch);
         let read = &route.read;
-        let needs_args = self.fills() && !read.tags.0.is_empty();
+        let needs_args = self.fills() && read.has_argument_scopes();
         if checked.trusted.is_none() || needs_args {
             wire::canonicalize(encoded, call.protocol, args)?;
         }
@@ -276,6 +276,13 @@ impl Binding {
         }
     }
 
+    /// Whether the header could change the result of a cached method.
+    pub fn minds(&self, method: &str, header: &Header<'_>) -> bool {
+        let Some(&Route::Read(route)) = self.routes.get(method) else { return false };
+        self.reads[route].read.varies_on(header)
+            || !(is_tracing(header.name) || self.ignores(header.name))
+    }
+
     fn ignores(&self, header: &str) -> bool {
         self.policy.0.ignored_headers.iter().any(|name| name.eq_ignore_ascii_case(header))
     }
@@ -321,12 +328,18 @@ impl Binding {
     #[cold]
     fn bypass(&self, route: &ReadRoute, reason: Reason) -> Option<Job> {
         route.counters.passed(Passed::Bypass, reason);
-        let context = Context::current();
-        if let Some(trace) = &context.trace {
+        let mut context = Context::current();
+        // Under a `Router`, this may be the very call that another service's layer is filling.
+        let is_anothers = self.serves() && reason == Reason::Routed;
+        if let Some(trace) = context.trace.as_ref().filter(|_| !is_anothers) {
             trace.spoil(Reason::DependencyUnscoped);
         }
         if self.is_last() {
             acknowledge_control();
+        }
+        // The handler's own calls bypass the cache too, so that nothing in its answer is the cache's.
+        if self.serves() && reason == Reason::Requested && context.order() != Some(Order::Bypass) {
+            context = Context::ordering(Control::Bypass);
         }
         // The server cannot see that a call went out of its way, nor that its caller's own
         // write is still unrecorded.

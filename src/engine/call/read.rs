@@ -203,21 +203,31 @@ impl Lookup {
         upstream: U,
     ) -> Result<Answer<U::Value>, U::Error> {
         let rule = &self.read().rule;
-        let usable = expired.lasts(rule.stale_if_error);
-        let patient = rule.soft_timeout.filter(|_| usable).and_then(|timeout| {
-            let fetch =
-                |lookup: Self, call| async move { lookup.share(Reason::Expired, call).await };
-            Some((timeout, self.errand(&upstream, fetch)?))
-        });
-        match patient {
-            Some((timeout, fetch)) => match tokio::time::timeout(timeout, fetch).await {
-                Ok(Ok(Ok(answer))) => Ok(answer),
-                _ => Ok(expired.into()),
-            },
-            None => match self.share(Reason::Expired, upstream).await {
-                Err(_) if usable => Ok(expired.into()),
-                answer => answer,
-            },
+        // Asked when the entry is needed, since the fetch may have taken long.
+        let usable = async || {
+            expired.lasts(rule.stale_if_error)
+                && self.vouch(expired.from.stamp, &expired.from.scopes).await.is_ok()
+        };
+        let fetch = |lookup: Self, call| async move { lookup.share(Reason::Expired, call).await };
+        if let Some(limit) = rule.soft_timeout.filter(|_| expired.lasts(rule.stale_if_error))
+            && let Some(fetch) = self.errand(&upstream, fetch)
+        {
+            if let Ok(Ok(Ok(answer))) = tokio::time::timeout(limit, fetch).await {
+                return Ok(answer);
+            }
+            if usable().await {
+                return Ok(expired.into());
+            }
+        }
+        match self.share(Reason::Expired, upstream).await {
+            Err(error) => {
+                if usable().await {
+                    Ok(expired.into())
+                } else {
+                    Err(error)
+                }
+            }
+            answer => answer,
         }
     }
 
@@ -324,14 +334,18 @@ impl Lookup {
     /// though, so the handler gets that entry's value in place of the reply, with its scopes.
     async fn bequeath<V: Payload>(&self, answer: &mut Answer<V>) {
         let Some(trace) = &self.context.trace else { return };
-        if self.read().rule.shadow {
+        let in_shadow = self.read().rule.shadow;
+        if in_shadow && !trace.in_shadow {
             return trace.spoil(Reason::DependencyUnscoped);
         }
         if answer.from.is_none()
             && let Ok(found) = self.find::<V>(false).await
             && found.lasts(Duration::ZERO)
         {
-            *answer = found.into();
+            match in_shadow {
+                true => answer.from = Some(found.from),
+                false => *answer = found.into(),
+            }
         }
         answer.from.iter().for_each(|from| trace.close(from));
     }

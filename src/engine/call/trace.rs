@@ -8,6 +8,8 @@ use crate::{
 
 pub(super) struct Trace {
     namespace: String,
+    /// Its result is never served, so it may be built from entries that are not either.
+    pub in_shadow: bool,
     state: Mutex<State>,
 }
 
@@ -26,9 +28,13 @@ pub(super) struct Inherited {
 }
 
 impl Trace {
-    pub fn new(namespace: &str, stamp: Stamp) -> Self {
+    pub fn new(namespace: &str, stamp: Stamp, in_shadow: bool) -> Self {
         let inherited = Ok(Inherited { stamp, scopes: Scopes::new(), expires: None });
-        Self { namespace: namespace.to_owned(), state: Mutex::new(State { inherited, open: 0 }) }
+        Self {
+            namespace: namespace.to_owned(),
+            in_shadow,
+            state: Mutex::new(State { inherited, open: 0 }),
+        }
     }
 
     /// An inner call has begun.

@@ -33,10 +33,6 @@ pub(crate) struct Hints {
 }
 
 impl Hints {
-    pub fn is_empty(&self) -> bool {
-        self.key.is_none() && self.order.is_none()
-    }
-
     /// Transient headers, by their names without a prefix.
     pub fn headers(&self) -> impl Iterator<Item = (&'static str, String)> + use<> {
         let key = self.key.map(|key| (KEY_HEADER, key.to_header()));

@@ -25,7 +25,11 @@ impl Lookup {
     /// cache's own, so a reading client asks the server to do it.
     pub async fn verify<V: Payload>(&self, cached: V, from: Provenance, call: Detached<V>) {
         if !self.binding.is_last() {
-            let _ = call.call(Hints { key: None, order: Some(Order::Verify) }).await;
+            let reply = call.call(Hints { key: None, order: Some(Order::Verify) }).await;
+            // The server verifies its own entry, which may be a later one than this copy.
+            if reply.is_ok_and(|reply| !self.same(&cached, &reply)) {
+                self.engine().settings.local.remove::<V>(self.local_key());
+            }
             return;
         }
         let order = (!self.binding.serves()).then_some(Order::Bypass);
@@ -38,6 +42,13 @@ impl Lookup {
 
     /// Calls the service, and counts what the cache would have done.
     pub async fn shadow<U: Upstream>(&self, upstream: U) -> Result<Answer<U::Value>, U::Error> {
+        if !self.binding.is_last() {
+            self.counters().passed(Passed::Bypass, Reason::Shadow);
+            return upstream
+                .call(Hints { key: None, order: self.context.order() })
+                .await
+                .map(Answer::fetched);
+        }
         let found = match self.find::<U::Value>(false).await {
             Ok(found) if found.lasts(Duration::ZERO) => found,
             missed => {
@@ -66,7 +77,11 @@ impl Lookup {
 
     fn differs<V: Payload>(&self, cached: &V, actual: &V) -> bool {
         self.counters().count(Event::Verified);
-        wire::canonical(cached, self.protocol) != wire::canonical(actual, self.protocol)
+        !self.same(cached, actual)
+    }
+
+    fn same<V: Payload>(&self, one: &V, other: &V) -> bool {
+        wire::canonical(one, self.protocol) == wire::canonical(other, self.protocol)
     }
 
     /// A difference is a mismatch unless a write explains it.

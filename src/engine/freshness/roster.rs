@@ -21,7 +21,7 @@ use tokio::sync::{Notify, oneshot};
 use crate::{
     Error, Reason,
     clock::{Moment, SharedMoment},
-    engine::Engine,
+    engine::{Duty, Engine},
     key::ScopeId,
     policy::Terms,
     store::{ANNOUNCEMENT, Announcement, HOLD, Head, LEASE, Listing, Switch},
@@ -34,6 +34,10 @@ pub(crate) struct Member {
     terms: Terms,
     /// Absent for a layer that only reads.
     listing: Option<Listing>,
+    /// A server's listing while its process also has a client, whose results its own may be built
+    /// from. Present only where entries are not shared.
+    nesting_listing: Option<Listing>,
+    duty: Duty,
     /// Absent until a round has announced this member.
     view: ArcSwapOption<View>,
 }
@@ -47,6 +51,8 @@ struct View {
     /// A live policy is of a format that this build cannot read.
     all_contested: bool,
     off: BTreeSet<ScopeId>,
+    /// Methods that only their server can cache, since only it learns all their scopes.
+    nested: BTreeSet<ScopeId>,
     methods: BTreeSet<(String, String)>,
 }
 
@@ -59,6 +65,11 @@ impl View {
     }
 }
 
+fn listing(terms: &Terms) -> Listing {
+    let terms = serde_json::to_vec(terms).unwrap_or_default();
+    Listing { id: ScopeId::tag(&terms).0, terms }
+}
+
 fn version(head: Head) -> (u64, u64) {
     (head.stamp.epoch, head.roster)
 }
@@ -66,14 +77,19 @@ fn version(head: Head) -> (u64, u64) {
 impl Member {
     /// Why the method is not cached, as far as this process has heard.
     pub fn bars(&self, method: ScopeId) -> Option<Reason> {
-        self.view.load().as_ref()?.bars(method)
+        self.barred_by(self.view.load().as_ref()?, method)
+    }
+
+    fn barred_by(&self, view: &View, method: ScopeId) -> Option<Reason> {
+        let is_blind = self.duty == Duty::Read && view.nested.contains(&method);
+        view.bars(method).or(is_blind.then_some(Reason::DependencyUnscoped))
     }
 
     /// Whether a fetch stamped at `head` may be stored; `None` if the view is of another version.
     pub fn permits(&self, method: ScopeId, head: Head) -> Option<Result<(), Reason>> {
         let view = self.view.load();
         let view = view.as_ref().filter(|view| view.of == version(head))?;
-        Some(view.bars(method).map_or(Ok(()), Err))
+        Some(self.barred_by(view, method).map_or(Ok(()), Err))
     }
 
     fn has_seen(&self, head: Head) -> bool {
@@ -97,12 +113,15 @@ pub(crate) struct Roster {
 }
 
 impl Roster {
-    pub fn join(&self, terms: Terms, announces: bool) -> Arc<Member> {
-        let listing = announces.then(|| {
-            let terms = serde_json::to_vec(&terms).unwrap_or_default();
-            Listing { id: ScopeId::tag(&terms).0, terms }
+    pub fn join(&self, terms: Terms, duty: Duty, entries_are_shared: bool) -> Arc<Member> {
+        let may_nest = duty.serves() && !entries_are_shared;
+        let member = Arc::new(Member {
+            listing: (duty != Duty::Read || !entries_are_shared).then(|| listing(&terms)),
+            nesting_listing: may_nest.then(|| listing(&terms.nesting())),
+            terms,
+            duty,
+            view: ArcSwapOption::empty(),
         });
-        let member = Arc::new(Member { terms, listing, view: ArcSwapOption::empty() });
         let mut members = self.members.lock();
         members.retain(|member| member.strong_count() > 0);
         members.push(Arc::downgrade(&member));
@@ -140,11 +159,7 @@ impl Roster {
         let members = self.members();
         let terms =
             members.iter().filter(|member| member.listing.is_some()).map(|member| &member.terms);
-        terms
-            .flat_map(|terms| {
-                terms.reads.keys().map(|method| ScopeId::method(&terms.service, method))
-            })
-            .collect()
+        terms.flat_map(Terms::method_scopes).collect()
     }
 
     fn members(&self) -> Vec<Arc<Member>> {
@@ -195,14 +210,23 @@ impl Engine {
         members: &[Arc<Member>],
         memory: &mut Memory,
     ) -> Result<(), Error> {
-        let announced =
-            || members.iter().filter_map(|member| Some((member.listing.as_ref()?, &member.terms)));
+        let has_client =
+            members.iter().any(|member| !member.duty.serves() && !member.terms.reads.is_empty());
+        let announced = || {
+            members.iter().filter_map(|member| {
+                let nesting = member.nesting_listing.as_ref().filter(|_| has_client);
+                Some((nesting.or(member.listing.as_ref())?, member))
+            })
+        };
         let policies: BTreeMap<_, _> =
             announced().map(|(listing, _)| (listing.id, listing.clone())).collect();
         let earlier = self.roster.view.load_full();
         let announcement = Announcement {
             policies: policies.into_values().collect(),
-            retention_ms: announced().map(|(_, terms)| terms.retention_ms).max().unwrap_or(0),
+            retention_ms: announced()
+                .map(|(_, member)| member.terms.retention_ms)
+                .max()
+                .unwrap_or(0),
             switches: memory.switches.values().copied().collect(),
             forget: std::mem::take(&mut memory.forget),
             known: members.iter().all(|member| member.view.load().is_some()).then_some(earlier.of),
@@ -228,15 +252,24 @@ impl Engine {
         let live_terms: Vec<_> = live.iter().filter_map(|(_, terms)| terms.as_ref()).collect();
         let all_terms: Vec<_> =
             live.iter().chain(&retired).filter_map(|(_, terms)| terms.as_ref()).collect();
+        // A retired server may only be cut off from the ledger, and still be answering.
+        let nesting = all_terms.iter().filter(|terms| terms.nests);
+        let nested: BTreeSet<_> = nesting.flat_map(|terms| terms.method_scopes()).collect();
         if announced().next().is_some() {
             let mut suspect: Vec<_> = Terms::contested(&all_terms).into_iter().collect();
+            suspect.extend(nested.iter().filter(|method| {
+                earlier.of.0 != head.stamp.epoch || !earlier.nested.contains(method)
+            }));
             suspect.extend(
                 (all_terms.len() < live.len() + retired.len()).then_some(ScopeId::NAMESPACE),
             );
             if let Some(receipt) = self.record(&suspect).await? {
                 self.await_readers(receipt).await;
             }
-            let replaced = |old: &Terms| announced().any(|(_, own)| own.service == old.service);
+            let replaced = |old: &Terms| {
+                announced()
+                    .any(|(_, own)| own.terms.service == old.service && own.duty != Duty::Read)
+            };
             let done_with = retired.iter().filter(|(_, terms)| terms.as_ref().is_none_or(replaced));
             memory.forget = done_with.map(|(id, _)| *id).collect();
         }
@@ -254,6 +287,7 @@ impl Engine {
                 .filter(|switch| !switch.on)
                 .map(|switch| switch.method)
                 .collect(),
+            nested,
             methods: methods.collect(),
         });
         self.report_changes(&earlier, &view).await;

@@ -34,7 +34,7 @@ where
 {
     type Response = Option<Frame>;
     type Error = S::Error;
-    type Future = ResponseFuture<S, Frame>;
+    type Future = ResponseFuture<S::Response, S::Error>;
 
     #[inline]
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
@@ -51,7 +51,7 @@ where
         let job = self.plan_frame(&request, &mut hit);
         match (hit, job) {
             (Some(result), _) => ResponseFuture::hit(Some(confirm(request.reply(result)))),
-            (None, None) if !confirms => ResponseFuture::passing(self.inner.clone(), request),
+
             (None, None) => {
                 let call = self.inner.clone().oneshot(request);
                 ResponseFuture::running(async move { Ok(call.await?.map(confirm)) })

@@ -99,7 +99,11 @@ fn add_method(
     })?;
     let is_for_reads = |annotation: &Annotation| reads::KEYS.contains(&annotation.key.as_str());
     Ok(if method.is_cached() {
-        let rule = ReadRule { void: method.returns.is_none(), ..ReadRule::ttl(Duration::ZERO) };
+        let rule = ReadRule {
+            void: method.returns.is_none(),
+            key_shapes: [method.args.iter().map(|arg| arg.id).collect()].into(),
+            ..ReadRule::ttl(Duration::ZERO)
+        };
         let apply = |rule, annotation: &Annotation| match is_for_reads(annotation) {
             true => reads::apply(rule, method, annotation),
             false => {

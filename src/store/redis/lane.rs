@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use super::node::{Dialer, Via};
-use crate::Error;
+use crate::{Error, clock::Moment};
 
 const QUEUE: usize = 1 << 16;
 const BATCH: usize = 64;
@@ -36,6 +36,7 @@ pub(super) enum Work {
 
 struct Call {
     work: Work,
+    queued: Moment,
     reply: oneshot::Sender<Result<Value, Error>>,
 }
 
@@ -56,7 +57,7 @@ impl Lane {
     /// The reply's sender is dropped if the queue is full.
     pub fn push(&self, work: Work) -> oneshot::Receiver<Result<Value, Error>> {
         let (reply, receiver) = oneshot::channel();
-        let _ = self.0.try_send(Call { work, reply });
+        let _ = self.0.try_send(Call { work, queued: Moment::now(), reply });
         receiver
     }
 }
@@ -181,42 +182,46 @@ impl Driver {
             }
             is_resend = false;
             tokio::select! {
-                biased;
-                count = self.queue.recv_many(&mut waiting, limit), if out.len() < BATCHES_IN_FLIGHT => {
-                    if count == 0 {
-                        return None;
-                    }
-                }
-                Some(reply) = replies.next() => match reply {
-                    Ok(values) => {
-                        answered.extend(out.pop_front().map(|batch| (batch, values)));
-                        is_overdue = false;
-                    }
-                    Err(error) => break Broken::Closed(self.dialer.fault(&error)),
-                },
-                () = ready(()), if !answered.is_empty() => {
-                    let (batch, values) = answered.pop_front()?;
-                    latency.record(batch.sent.elapsed());
-                    let bytes = values.iter().map(size).sum::<usize>().max(1);
-                    limit = (BATCH_BYTES * batch.calls.len() / bytes).clamp(1, BATCH.min(limit * 2));
-                    batch.deliver(values);
-                    // Its callers' next calls go out first, so that Redis works while they do.
-                    if !answered.is_empty() {
-                        yield_now().await;
-                    }
-                }
-                () = &mut watchdog, if !out.is_empty() => {
-                    let deadline = out.front()?.sent + self.timeout;
-                    if Instant::now() < deadline {
-                        watchdog.as_mut().reset(deadline);
-                    } else if std::mem::replace(&mut is_overdue, true) {
-                        break Broken::Silent;
-                    } else {
-                        // A reply that arrived while the runtime was busy still counts.
-                        yield_now().await;
-                    }
-                }
+                            biased;
+                            count = self.queue.recv_many(&mut waiting, limit), if out.len() < BATCHES_IN_FLIGHT => {
+                                if count == 0 { return None; }
+            // A Redis that is slow but answers must not build up a queue that reads wait in.
+            let too_early = Moment::now() - self.timeout;
+            if waiting[0].queued < too_early {
+                let late = waiting.extract_if(.., |call| call.queued < too_early);
+                fail(late, &self.dialer.silent(self.timeout));
             }
+                            }
+                            Some(reply) = replies.next() => match reply {
+                                Ok(values) => {
+                                    answered.extend(out.pop_front().map(|batch| (batch, values)));
+                                    is_overdue = false;
+                                }
+                                Err(error) => break Broken::Closed(self.dialer.fault(&error)),
+                            },
+                            () = ready(()), if !answered.is_empty() => {
+                                let (batch, values) = answered.pop_front()?;
+                                latency.record(batch.sent.elapsed());
+                                let bytes = values.iter().map(size).sum::<usize>().max(1);
+                                limit = (BATCH_BYTES * batch.calls.len() / bytes).clamp(1, BATCH.min(limit * 2));
+                                batch.deliver(values);
+                                // Its callers' next calls go out first, so that Redis works while they do.
+                                if !answered.is_empty() {
+                                    yield_now().await;
+                                }
+                            }
+                            () = &mut watchdog, if !out.is_empty() => {
+                                let deadline = out.front()?.sent + self.timeout;
+                                if Instant::now() < deadline {
+                                    watchdog.as_mut().reset(deadline);
+                                } else if std::mem::replace(&mut is_overdue, true) {
+                                    break Broken::Silent;
+                                } else {
+                                    // A reply that arrived while the runtime was busy still counts.
+                                    yield_now().await;
+                                }
+                            }
+                        }
         };
         answered.into_iter().for_each(|(batch, values)| batch.deliver(values));
         for Batch { calls, is_resend, .. } in out {
@@ -284,7 +289,7 @@ impl Batch {
         let merged = merged.map(|reply| reply.into_sequence().map(Vec::into_iter));
         let mut merged: SmallVec<[_; 2]> = merged.collect();
         let mut plain = replies.into_iter();
-        for Call { work, reply } in self.calls {
+        for Call { work, reply, .. } in self.calls {
             let value = match work {
                 Work::Commands(commands) => {
                     Value::Array(plain.by_ref().take(commands.len()).collect())

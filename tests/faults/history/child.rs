@@ -85,6 +85,15 @@ impl Child {
                 add("store hits", counts.store_hits);
                 add(&format!("hits of {}.{}", method.service, method.method), counts.hits());
             }
+            // With no shared entries, only a server caches inherited scopes, and only one hop deep.
+            let nested = if self.spec.redis.is_some() {
+                (Side::Client, "Window")
+            } else {
+                (Side::Server, "Shelf")
+            };
+            if (method.side, method.service.as_str()) == nested {
+                add("hits with inherited scopes", counts.hits());
+            }
         }
         totals
     }
@@ -103,7 +112,7 @@ impl Child {
     }
 }
 
-async fn connect(spec: &Spec) -> Cache {
+pub async fn connect(spec: &Spec) -> Cache {
     let mut builder = Cache::builder(super::NAMESPACE);
     if let Some(url) = &spec.redis {
         builder = builder.redis(url);

@@ -19,7 +19,7 @@ const BROKEN_PROMISES: [&str; 3] = ["stale reads", "failed reads", "panics"];
 
 /// Every one of these must be hit again after every fault.
 const METHODS: [&str; 3] =
-    ["hits of Stock.get_item", "hits of Stock.get_listing", "hits of Window.get_item"];
+    ["hits of Stock.get_item", "hits of Stock.get_listing", "hits with inherited scopes"];
 
 pub struct Run {
     name: String,

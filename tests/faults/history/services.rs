@@ -48,8 +48,7 @@ impl Tier {
                 .read("get_item", ReadRule::ttl(LONG).tag(tag("1")))
                 .read("get_listing", refreshed)
                 .write("put_item", WriteRule::new().tag(tag("1.1"))),
-            // Inherited scopes reach a client only through a shared entry.
-            _ if spec.redis.is_none() => policy.read("get_item", ReadRule::ttl(LONG).tag(tag("1"))),
+
             _ => policy.read("get_item", ReadRule::ttl(LONG)),
         };
         policy.build().unwrap()
@@ -190,8 +189,13 @@ pub async fn serve(child: &Arc<Child>, index: usize) {
         let port = child.spec.ports[index][tier as usize];
         let listener = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
         let below = below.replace(tier).map(|below| Clients::of(below, child));
+        // With no shared entries, clients cache only a service whose own cache has no client.
+        let cache = match below.is_none() && child.spec.redis.is_none() {
+            true => super::child::connect(&child.spec).await,
+            false => child.cache.clone(),
+        };
         let server = CatalogServer::new(Handler { child: child.clone(), below })
-            .layer(InvalidateLayer::new(&child.cache, &tier.policy(&child.spec)));
+            .layer(InvalidateLayer::new(&cache, &tier.policy(&child.spec)));
         tokio::spawn(async move { server.run(DefaultIncoming::from(listener)).await.unwrap() });
     }
 }

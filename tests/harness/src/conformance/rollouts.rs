@@ -54,7 +54,7 @@ pub async fn a_new_policy_never_meets_the_old_ones_entries(world: World) {
     old.found(search(query("lamp"))).await;
     drop(old);
     // The old policy's announcement runs out before the new one starts.
-    tokio::time::sleep(crate::ms(3500)).await;
+    tokio::time::sleep(crate::ms(4500)).await;
 
     let Pair { client, .. } = world.pair_with(&policy(), origin.clone(), Default::default()).await;
     client.write(1, 2).await;
