@@ -5,9 +5,6 @@ use crate::limits::MAX_DEPTH;
 
 /// A string's own size in pilota's generated types; its text stays in the encoded buffer.
 const STRING: usize = size_of::<pilota::FastStr>();
-/// A longer string points into that buffer through an allocation of its own.
-const INLINE_STRING: usize = 30;
-const STRING_HANDLE: usize = 64;
 const LIST: usize = 24;
 const TABLE: usize = 64;
 const ALLOCATION: usize = 16;
@@ -27,10 +24,7 @@ struct Size {
 fn of(input: &mut Binary<'_>, kind: Kind, depth: usize) -> Result<Size, WireError> {
     let mut size = Size::default();
     match kind {
-        Kind::Binary => {
-            let is_long = input.binary()?.len() > INLINE_STRING;
-            size = Size { inline: STRING, heap: if is_long { STRING_HANDLE } else { 0 } };
-        }
+        Kind::Binary => size.inline = input.binary().map(|_| STRING)?,
         Kind::Struct | Kind::Map | Kind::Set | Kind::List if depth >= MAX_DEPTH => {
             return Err(WireError::TooDeep);
         }

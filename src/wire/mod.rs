@@ -1,6 +1,7 @@
 //! Encoded Thrift values, read without generated code.
 
 mod canonical;
+mod decode;
 mod footprint;
 mod path;
 mod reader;
@@ -15,6 +16,7 @@ use volo_thrift::EntryMessage;
 pub use self::value::Value;
 pub(crate) use self::{
     canonical::canonicalize,
+    decode::decode,
     footprint::footprint,
     path::Path,
     reader::{Binary, Compact, Kind, Reader, WireError},

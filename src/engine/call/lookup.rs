@@ -2,13 +2,12 @@
 
 use std::{
     any::TypeId,
-    panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, OnceLock},
     time::Duration,
 };
 
 use bytes::Bytes;
-use pilota::thrift::{TMessageIdentifier, TMessageType, binary::TBinaryProtocol};
+
 use smallvec::SmallVec;
 
 use super::{
@@ -229,17 +228,13 @@ impl Lookup {
             wire::footprint(encoded)
         };
         if let (Ok(decoded), Ok(value)) = (decoded, value()) {
-            // Decoded strings keep the entry's whole buffer alive, header and all.
-            let buffer = encoded.len() + 96 + 8 * from.scopes.len();
+            // Decoded strings keep the entry's whole buffer alive, with its header and its handles.
+            let buffer = encoded.len() + 160 + 8 * from.scopes.len();
             local.insert(self.local_key(), from.clone(), value, buffer + decoded);
         }
     }
 
-    pub fn decode<V: Payload>(&self, mut result: Bytes) -> Result<V, Reason> {
-        let reply = TMessageIdentifier::new(self.read().method.clone(), TMessageType::Reply, 0);
-        // The checksum rules out damage, but pilota also panics on a value of another IDL's type.
-        let decode =
-            AssertUnwindSafe(|| V::decode(&mut TBinaryProtocol::new(&mut result, true), &reply));
-        catch_unwind(decode).ok().and_then(Result::ok).ok_or(Reason::Damaged)
+    pub fn decode<V: Payload>(&self, result: Bytes) -> Result<V, Reason> {
+        wire::decode(self.read().method.clone(), result).ok_or(Reason::Damaged)
     }
 }

@@ -50,7 +50,7 @@ const INDEX_GRACE: Duration = Duration::from_secs(60);
 const FETCHING: &[u8] = b"fetching";
 const WAIVED: &[u8] = b"waived";
 
-type Name = SmallVec<[u8; 80]>;
+type Name = SmallVec<[u8; 64]>;
 
 pub(crate) struct RedisEntries {
     topology: Arc<Topology>,

@@ -16,7 +16,7 @@ use super::node::{Dialer, Via};
 use crate::{Error, clock::Moment};
 
 const QUEUE: usize = 1 << 16;
-const BATCH: usize = 64;
+const BATCH: usize = 128;
 
 /// Batches shrink until their replies are about this large. That keeps large results within the
 /// timeout, and in the processor's cache until they are decoded.
@@ -31,7 +31,7 @@ pub(super) enum Work {
     /// Answered with an array of their replies.
     Commands(Vec<Cmd>),
     /// One more argument to a command, such as `MGET`, that answers each of its arguments.
-    Argument(Arc<Cmd>, SmallVec<[u8; 80]>),
+    Argument(Arc<Cmd>, SmallVec<[u8; 64]>),
 }
 
 struct Call {
@@ -170,60 +170,65 @@ impl Driver {
         let mut answered = VecDeque::new();
         let (mut waiting, mut limit) = (std::mem::take(&mut self.resend), BATCH / 8);
         let mut is_resend = true;
+        // Emptied lists of calls, so that a batch does not grow a new one.
+        let mut spare = Vec::new();
         // One timer that is moved only when it fires: a timer for each batch would cost a lone
         // call a system call.
         let mut watchdog = pin!(sleep(self.timeout));
         let mut is_overdue = false;
         let broken = loop {
             if !waiting.is_empty() {
-                let (batch, commands) = Batch::new(std::mem::take(&mut waiting), is_resend);
+                let (batch, commands) = Batch::new(
+                    std::mem::replace(&mut waiting, spare.pop().unwrap_or_default()),
+                    is_resend,
+                );
                 out.push_back(batch);
                 replies.push_back(send(commands));
             }
             is_resend = false;
             tokio::select! {
-                            biased;
-                            count = self.queue.recv_many(&mut waiting, limit), if out.len() < BATCHES_IN_FLIGHT => {
-                                if count == 0 { return None; }
-            // A Redis that is slow but answers must not build up a queue that reads wait in.
-            let too_early = Moment::now() - self.timeout;
-            if waiting[0].queued < too_early {
-                let late = waiting.extract_if(.., |call| call.queued < too_early);
-                fail(late, &self.dialer.silent(self.timeout));
-            }
-                            }
-                            Some(reply) = replies.next() => match reply {
-                                Ok(values) => {
-                                    answered.extend(out.pop_front().map(|batch| (batch, values)));
-                                    is_overdue = false;
-                                }
-                                Err(error) => break Broken::Closed(self.dialer.fault(&error)),
-                            },
-                            () = ready(()), if !answered.is_empty() => {
-                                let (batch, values) = answered.pop_front()?;
-                                latency.record(batch.sent.elapsed());
-                                let bytes = values.iter().map(size).sum::<usize>().max(1);
-                                limit = (BATCH_BYTES * batch.calls.len() / bytes).clamp(1, BATCH.min(limit * 2));
-                                batch.deliver(values);
-                                // Its callers' next calls go out first, so that Redis works while they do.
-                                if !answered.is_empty() {
-                                    yield_now().await;
-                                }
-                            }
-                            () = &mut watchdog, if !out.is_empty() => {
-                                let deadline = out.front()?.sent + self.timeout;
-                                if Instant::now() < deadline {
-                                    watchdog.as_mut().reset(deadline);
-                                } else if std::mem::replace(&mut is_overdue, true) {
-                                    break Broken::Silent;
-                                } else {
-                                    // A reply that arrived while the runtime was busy still counts.
-                                    yield_now().await;
-                                }
-                            }
+                                        biased;
+                                        count = self.queue.recv_many(&mut waiting, limit), if out.len() < BATCHES_IN_FLIGHT => {
+                                            if count == 0 { return None; }
+                        // A Redis that is slow but answers must not build up a queue that reads wait in.
+                        let too_early = Moment::now() - self.timeout;
+                        if waiting[0].queued < too_early {
+                            let late = waiting.extract_if(.., |call| call.queued < too_early);
+                            fail(late, &self.dialer.silent(self.timeout));
                         }
+                                        }
+                                        Some(reply) = replies.next() => match reply {
+                                            Ok(values) => {
+                                                answered.extend(out.pop_front().map(|batch| (batch, values)));
+                                                is_overdue = false;
+                                            }
+                                            Err(error) => break Broken::Closed(self.dialer.fault(&error)),
+                                        },
+                                        () = ready(()), if !answered.is_empty() => {
+                                            let (batch, values) = answered.pop_front()?;
+                                            latency.record(batch.sent.elapsed());
+                                            let bytes = values.iter().map(size).sum::<usize>().max(1);
+                                            limit = (BATCH_BYTES * batch.calls.len() / bytes).clamp(1, BATCH.min(limit * 2));
+                                            spare.push(batch.deliver(values));
+            // Its callers' next calls go out first, so that Redis works while they do.
+                                            if !answered.is_empty() {
+                                                yield_now().await;
+                                            }
+                                        }
+                                        () = &mut watchdog, if !out.is_empty() => {
+                                            let deadline = out.front()?.sent + self.timeout;
+                                            if Instant::now() < deadline {
+                                                watchdog.as_mut().reset(deadline);
+                                            } else if std::mem::replace(&mut is_overdue, true) {
+                                                break Broken::Silent;
+                                            } else {
+                                                // A reply that arrived while the runtime was busy still counts.
+                                                yield_now().await;
+                                            }
+                                        }
+                                    }
         };
-        answered.into_iter().for_each(|(batch, values)| batch.deliver(values));
+        answered.into_iter().for_each(|(batch, values)| drop(batch.deliver(values)));
         for Batch { calls, is_resend, .. } in out {
             match &broken {
                 Broken::Closed(_) if !is_resend => self.resend.extend(calls),
@@ -284,12 +289,13 @@ impl Batch {
         (Self { calls, sent: Instant::now(), is_resend, merged }, commands)
     }
 
-    fn deliver(self, mut replies: Vec<Value>) {
+    /// Returns its list of calls, empty.
+    fn deliver(mut self, mut replies: Vec<Value>) -> Vec<Call> {
         let merged = replies.drain(replies.len().saturating_sub(self.merged.len())..);
         let merged = merged.map(|reply| reply.into_sequence().map(Vec::into_iter));
         let mut merged: SmallVec<[_; 2]> = merged.collect();
         let mut plain = replies.into_iter();
-        for Call { work, reply, .. } in self.calls {
+        for Call { work, reply, .. } in self.calls.drain(..) {
             let value = match work {
                 Work::Commands(commands) => {
                     Value::Array(plain.by_ref().take(commands.len()).collect())
@@ -305,5 +311,6 @@ impl Batch {
             };
             let _ = reply.send(Ok(value));
         }
+        self.calls
     }
 }
