@@ -14,8 +14,11 @@ use catalog::*;
 use futures::{StreamExt, future::Ready, stream};
 use harness::fixture::{Call, LONG, Reply, get};
 use pilota::thrift::{Message, binary::TBinaryProtocol};
-use thrift_cache::{Cache, CacheBuilder, CacheLayer, InvalidateLayer, Policy, ReadRule, WriteRule};
-use tower::{BoxError, Layer, Service, ServiceExt};
+use thrift_cache::{
+    Cache, CacheBuilder, CacheLayer, InvalidateLayer, InvalidateService, Policy, ReadRule,
+    WriteRule,
+};
+use tower::{BoxError, Layer, Service, ServiceExt, util::Oneshot};
 
 pub const OURS: &str = "thrift-cache";
 
@@ -159,7 +162,28 @@ pub async fn connect(
     cache
 }
 
-pub type Client<S = Source> = thrift_cache::CacheService<thrift_cache::InvalidateService<S>>;
+/// A server behind one handle, as it would be behind a connection.
+#[derive(Clone)]
+pub struct Far<S>(Arc<InvalidateService<S>>);
+
+impl<S: Clone> Service<Call> for Far<S>
+where
+    InvalidateService<S>: Service<Call>,
+{
+    type Response = <InvalidateService<S> as Service<Call>>::Response;
+    type Error = <InvalidateService<S> as Service<Call>>::Error;
+    type Future = Oneshot<InvalidateService<S>, Call>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, call: Call) -> Self::Future {
+        InvalidateService::clone(&self.0).oneshot(call)
+    }
+}
+
+pub type Client<S = Source> = thrift_cache::CacheService<Far<S>>;
 
 /// A reading client over a server with a cache of its own, with keys `0..keys` stored.
 pub async fn stocked<S>(
@@ -173,8 +197,8 @@ where
     S: Clone,
     Client<S>: Service<Call, Error = BoxError>,
 {
-    let stack =
-        CacheLayer::new(client, policy).layer(InvalidateLayer::new(server, policy).layer(source));
+    let stack = CacheLayer::new(client, policy)
+        .layer(Far(Arc::new(InvalidateLayer::new(server, policy).layer(source))));
     server.ready().await;
     for _ in 0..2 {
         stream::iter(0..keys)

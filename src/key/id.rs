@@ -38,13 +38,13 @@ pub(crate) struct EntryId {
 }
 
 impl EntryId {
-    pub fn of(key: &KeyBytes) -> Self {
-        let digest = md5(&key.bytes);
+    pub fn of(key: &[u8], identity: usize) -> Self {
+        let digest = md5(key);
         let mut guard = [0; 16];
-        guard.copy_from_slice(&Sha256::digest(&key.bytes)[..16]);
-        let scope = match key.identity == key.bytes.len() {
+        guard.copy_from_slice(&Sha256::digest(key)[..16]);
+        let scope = match identity == key.len() {
             true => ScopeId::key(&digest),
-            false => Self::scope_of(&key.bytes[..key.identity]),
+            false => Self::scope_of(&key[..identity]),
         };
         Self { digest, guard, scope }
     }

@@ -61,7 +61,7 @@ impl Entry {
         out
     }
 
-    pub fn decode(bytes: Vec<u8>) -> Result<Self, Unreadable> {
+    pub fn decode(mut bytes: Vec<u8>) -> Result<Self, Unreadable> {
         if bytes.first().is_some_and(|version| *version != VERSION) {
             return Err(Unreadable::UnknownFormat);
         }
@@ -74,8 +74,8 @@ impl Entry {
         entry.result = match flags {
             0 => {
                 let body = checked.len() - body.len()..checked.len();
+                bytes.truncate(body.end);
                 let mut result = Bytes::from(bytes);
-                result.truncate(body.end);
                 result.advance(body.start);
                 result
             }

@@ -118,9 +118,7 @@ impl Lookup {
                 break ticket;
             }
             match (self.accept::<U::Value>(ok(slot)).await, purpose) {
-                (Ok(found), Purpose::Background)
-                    if claim == Claim::Taken || Moment::now() < found.from.refresh_at =>
-                {
+                (Ok(found), Purpose::Background) if claim == Claim::Taken || found.is_current => {
                     return Ok(found.into());
                 }
                 (Ok(found), Purpose::Miss(_)) if found.lasts(Duration::ZERO) => {

@@ -10,7 +10,7 @@ use super::{
     upstream::{Hints, Upstream},
     write::WriteJob,
 };
-use crate::{Error, Reason, clock::Moment};
+use crate::{Error, Reason};
 
 pub(crate) struct Job(Box<Task>);
 
@@ -41,9 +41,9 @@ impl Job {
     pub fn run<U: Upstream>(self, upstream: U) -> impl Future<Output = Outcome<U>> {
         async move {
             let rest = match &*self.0 {
-                Task::Read(lookup) if lookup.needs_only_the_store::<U::Value>() => {
+                Task::Read(lookup) if lookup.needs_only_the_store => {
                     match lookup.find_stored().await {
-                        Ok(found) if Moment::now() < found.from.refresh_at => {
+                        Ok(found) if found.is_current => {
                             lookup.count_hit(found.source);
                             return Ok(found.value);
                         }

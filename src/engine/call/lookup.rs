@@ -43,6 +43,8 @@ pub(super) struct Lookup {
     /// The canonical arguments, if tags need them.
     pub args: SmallVec<[u8; 32]>,
     pub protocol: Protocol,
+    /// It has no local copy, and a current entry in the store would end it.
+    pub needs_only_the_store: bool,
     pub refresh: bool,
     pub verify: bool,
     pub context: Context,
@@ -53,6 +55,8 @@ pub(super) struct Found<V> {
     pub value: V,
     pub from: Provenance,
     pub source: Source,
+    /// Whether, when it was checked, it was not yet due for a refresh or expired.
+    pub is_current: bool,
 }
 
 impl<V> Found<V> {
@@ -80,7 +84,7 @@ impl Lookup {
     }
 
     pub fn id(&self) -> &EntryId {
-        self.id.get_or_init(|| EntryId::of(&self.key))
+        self.id.get_or_init(|| EntryId::of(&self.key.bytes, self.key.identity))
     }
 
     /// Whether the client has just looked for this very entry. The server then leaves its own
@@ -109,14 +113,15 @@ impl Lookup {
         scopes
     }
 
-    /// Applies the rule, by the mirror if it can tell and by the ledger if not. Returns the
-    /// clock at which the result is known to be fresh.
+    /// Applies the rule, by the mirror if it can tell and by the ledger if not. `now` is no
+    /// earlier than the call's start. Returns the clock at which the result is known to be fresh.
     pub async fn vouch(
         &self,
+        now: Moment,
         stamp: Stamp,
         scopes: &[ScopeId],
     ) -> Result<(u64, LedgerTime), Reason> {
-        let (engine, now) = (self.engine(), Moment::now());
+        let engine = self.engine();
         match engine.reader.judge(now, stamp, scopes) {
             Verdict::Fresh(clock, time) if self.binding.uses_mirror() => Ok((clock, time)),
             Verdict::Stale => Err(Reason::Invalidated),
@@ -150,8 +155,9 @@ impl Lookup {
         let local = self.local_tier().ok_or(Reason::Absent)?;
         let kept = local.get::<V>(self.local_key()).ok_or(Reason::Absent)?;
         let mut from = kept.provenance();
-        let vouched = match Moment::now() < from.expires + self.read().grace() {
-            true => self.vouch(from.stamp, &from.scopes).await,
+        let now = Moment::now();
+        let vouched = match now < from.expires + self.read().grace() {
+            true => self.vouch(now, from.stamp, &from.scopes).await,
             false => Err(Reason::Expired),
         };
         if matches!(vouched, Err(Reason::Invalidated | Reason::Expired)) {
@@ -161,6 +167,7 @@ impl Lookup {
         kept.confirmed_at(from.stamp.clock);
         Ok(Found {
             value: kept.value::<V>().ok_or(Reason::Absent)?.clone(),
+            is_current: now < from.refresh_at,
             from,
             source: Source::Local,
         })
@@ -188,7 +195,8 @@ impl Lookup {
         }
         self.route().unfilled.filled();
         let scopes = self.scopes_with(&entry.scopes);
-        let (clock, time) = self.vouch(entry.stamp, &scopes).await?;
+        let now = Moment::now();
+        let (clock, time) = self.vouch(now, entry.stamp, &scopes).await?;
         let expires = time.to_moment(entry.stored_ms + entry.ttl_ms);
         let stamp = Stamp { clock, ..entry.stamp };
         let from = self.provenance(stamp, scopes, expires, Duration::from_millis(entry.ttl_ms));
@@ -197,7 +205,7 @@ impl Lookup {
         if let Some(encoded) = encoded {
             self.keep(&from, &encoded, || Ok(value.clone()));
         }
-        Ok(Found { value, from, source: Source::Store })
+        Ok(Found { value, is_current: now < from.refresh_at, from, source: Source::Store })
     }
 
     pub fn provenance(

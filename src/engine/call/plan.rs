@@ -240,17 +240,23 @@ impl Binding {
         if let Some(reason) = self.member.bars(read.method_scope) {
             return Err(reason);
         }
+        let local = &self.engine.settings.local;
+        let needs_only_the_store = checked.plain
+            && local.with::<V, _>(route.local_key(key, identity), |_, _| Some(())).is_none();
+        let id =
+            checked.trusted.or_else(|| needs_only_the_store.then(|| EntryId::of(key, identity)));
         Ok(Some(Job::new(Task::Read(Lookup {
             binding: self.clone(),
             route: index,
             key: KeyBytes { bytes: SmallVec::from_slice(key), identity },
-            id: checked.trusted.map_or_else(Default::default, Into::into),
+            id: id.map_or_else(Default::default, Into::into),
+            needs_only_the_store,
             client_key: checked.told.key,
             args: SmallVec::from_slice(if needs_args { args } else { &[] }),
             protocol: call.protocol,
             refresh: checked.told.order == Some(Order::Refresh),
             verify: checked.verify,
-            context: Context::current(),
+            context: if checked.plain { Context::default() } else { Context::current() },
         }))))
     }
 

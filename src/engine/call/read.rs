@@ -34,28 +34,12 @@ impl<V> Answer<V> {
 }
 
 impl<V> From<Found<V>> for Answer<V> {
-    fn from(Found { value, from, source }: Found<V>) -> Self {
+    fn from(Found { value, from, source, .. }: Found<V>) -> Self {
         Self { value, from: Some(from), source }
     }
 }
 
 impl Lookup {
-    /// Whether this call has no local copy, and a current entry in the store would end it.
-    pub fn needs_only_the_store<V: Payload>(&self) -> bool {
-        let Context { trace, controlled } = &self.context;
-        let is_special = self.refresh || self.verify || self.read().rule.shadow;
-        trace.is_none()
-            && controlled.is_none()
-            && self.client_key.is_none()
-            && !is_special
-            && self
-                .engine()
-                .settings
-                .local
-                .with::<V, _>(self.local_key(), |_, _| Some(()))
-                .is_none()
-    }
-
     /// `found` is the first look, if it has been made.
     pub async fn run<U: Upstream>(
         &self,
@@ -151,7 +135,7 @@ impl Lookup {
     fn follow_up<U: Upstream>(&self, found: &Found<U::Value>, upstream: &U) {
         let rule = &self.read().rule;
         let refreshes = !(rule.refresh_ahead.is_zero() && rule.stale_while_revalidate.is_zero());
-        if refreshes && found.from.refresh_at <= Moment::now() {
+        if refreshes && !found.is_current {
             if let Some(kept) = self.engine().settings.local.get::<U::Value>(self.local_key()) {
                 kept.quiet_until.set(found.from.expires.min(Moment::now() + REFRESH_PAUSE));
             }
@@ -191,7 +175,7 @@ impl Lookup {
             return;
         };
         // Another process may have refreshed it already.
-        if !self.find_stored::<V>().await.is_ok_and(|found| Moment::now() < found.from.refresh_at) {
+        if !self.find_stored::<V>().await.is_ok_and(|found| found.is_current) {
             let _ = self.fetch(Purpose::Background, call).await;
         }
     }
@@ -206,7 +190,7 @@ impl Lookup {
         // Asked when the entry is needed, since the fetch may have taken long.
         let usable = async || {
             expired.lasts(rule.stale_if_error)
-                && self.vouch(expired.from.stamp, &expired.from.scopes).await.is_ok()
+                && self.vouch(Moment::now(), expired.from.stamp, &expired.from.scopes).await.is_ok()
         };
         let fetch = |lookup: Self, call| async move { lookup.share(Reason::Expired, call).await };
         if let Some(limit) = rule.soft_timeout.filter(|_| expired.lasts(rule.stale_if_error))

@@ -238,25 +238,23 @@ fn select<'a>(keys: &'a [Digest], numbers: &[u64], wanted: u64) -> Vec<&'a [u8]>
 
 impl Entries for RedisEntries {
     fn get<'a>(&'a self, key: &'a Digest) -> Pending<'a, Slot> {
-        let name = self.name(key);
-        // Cluster refuses an `MGET` across slots.
-        let sent = self.topology.with_node(&name, |node| {
-            let work = match self.topology.is_cluster() {
-                true => Work::Commands(vec![cmd("GET").arg(&name[..]).take()]),
-                false => Work::Argument(self.mget.clone(), Name::from_slice(&name)),
-            };
-            node.send(Via::Caller, work)
-        });
         Box::pin(async move {
+            let name = self.name(key);
+            let sent = self.topology.with_node(&name, |node| {
+                // Cluster refuses an `MGET` across slots.
+                let work = match self.topology.is_cluster() {
+                    true => Work::Commands(vec![cmd("GET").arg(&name[..]).take()]),
+                    false => Work::Argument(self.mget.clone(), Name::from_slice(&name)),
+                };
+                node.send(Via::Caller, work)
+            });
             let reply = match sent?.await? {
+                Value::BulkString(bytes) => return Ok(Slot::Bytes(bytes)),
+                Value::Nil => return Ok(Slot::Empty),
                 Value::Array(mut replies) => replies.pop().unwrap_or_default(),
                 reply => reply,
             };
-            match reply {
-                Value::BulkString(bytes) => Ok(Slot::Bytes(bytes)),
-                Value::Nil => Ok(Slot::Empty),
-                other => slot(&*self.topology.node(&self.name(key))?, other),
-            }
+            slot(&*self.topology.node(&name)?, reply)
         })
     }
 

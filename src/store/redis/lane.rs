@@ -13,10 +13,10 @@ use tokio::{
 };
 
 use super::node::{Dialer, Via};
-use crate::{Error, clock::Moment};
+use crate::Error;
 
 const QUEUE: usize = 1 << 16;
-const BATCH: usize = 128;
+const BATCH: usize = 96;
 
 /// Batches shrink until their replies are about this large. That keeps large results within the
 /// timeout, and in the processor's cache until they are decoded.
@@ -36,7 +36,7 @@ pub(super) enum Work {
 
 struct Call {
     work: Work,
-    queued: Moment,
+
     reply: oneshot::Sender<Result<Value, Error>>,
 }
 
@@ -57,7 +57,7 @@ impl Lane {
     /// The reply's sender is dropped if the queue is full.
     pub fn push(&self, work: Work) -> oneshot::Receiver<Result<Value, Error>> {
         let (reply, receiver) = oneshot::channel();
-        let _ = self.0.try_send(Call { work, queued: Moment::now(), reply });
+        let _ = self.0.try_send(Call { work, reply });
         receiver
     }
 }
@@ -176,6 +176,9 @@ impl Driver {
         // call a system call.
         let mut watchdog = pin!(sleep(self.timeout));
         let mut is_overdue = false;
+        // This many calls at the front of the queue have waited since then. Timing each call
+        // would cost each a clock read.
+        let (mut left_behind, mut left_at) = (0_usize, Instant::now());
         let broken = loop {
             if !waiting.is_empty() {
                 let (batch, commands) = Batch::new(
@@ -190,14 +193,18 @@ impl Driver {
                                         biased;
                                         count = self.queue.recv_many(&mut waiting, limit), if out.len() < BATCHES_IN_FLIGHT => {
                                             if count == 0 { return None; }
-                        // A Redis that is slow but answers must not build up a queue that reads wait in.
-                        let too_early = Moment::now() - self.timeout;
-                        if waiting[0].queued < too_early {
-                            let late = waiting.extract_if(.., |call| call.queued < too_early);
-                            fail(late, &self.dialer.silent(self.timeout));
-                        }
-                                        }
-                                        Some(reply) = replies.next() => match reply {
+                                            // A Redis that is slow but answers must not build up a queue that reads wait in.
+                    left_behind = left_behind.saturating_sub(count);
+                    if left_behind > 0 && left_at.elapsed() > self.timeout {
+                        let late = std::iter::from_fn(|| self.queue.try_recv().ok()).take(left_behind);
+                        fail(late, &self.dialer.silent(self.timeout));
+                        left_behind = 0;
+                    }
+                    if left_behind == 0 {
+                        (left_behind, left_at) = (self.queue.len(), Instant::now());
+                    }
+                }
+                Some(reply) = replies.next() => match reply {
                                             Ok(values) => {
                                                 answered.extend(out.pop_front().map(|batch| (batch, values)));
                                                 is_overdue = false;
@@ -295,7 +302,7 @@ impl Batch {
         let merged = merged.map(|reply| reply.into_sequence().map(Vec::into_iter));
         let mut merged: SmallVec<[_; 2]> = merged.collect();
         let mut plain = replies.into_iter();
-        for Call { work, reply, .. } in self.calls.drain(..) {
+        for Call { work, reply } in self.calls.drain(..) {
             let value = match work {
                 Work::Commands(commands) => {
                     Value::Array(plain.by_ref().take(commands.len()).collect())
