@@ -100,14 +100,20 @@ impl Engine {
             let mut pulse = Pulse::default();
             let mut review = Moment::now() + IDLE;
             loop {
-                match self.sync(&mut pulse).await {
-                    None => return,
-                    Some(true) => self.rest(&mut pulse).await,
-                    Some(false) => {}
-                }
+                let Some(is_settled) = self.sync(&mut pulse).await else { return };
                 // A timer cannot keep a shorter pace, and few readers need none.
-                if pulse.pace >= Duration::from_millis(2) {
+                let is_paced = pulse.pace >= Duration::from_millis(2);
+                if is_paced {
                     (pulse.sent + pulse.pace.min(RENEWAL)).reached().await;
+                }
+                // A paced reader first takes the changes from the wake-ups, so that one `sync`
+                // acknowledges them. Learning of them from a `sync` would take a second turn.
+                let renewal = pulse.sent + RENEWAL;
+                if is_settled {
+                    self.rest(&mut pulse, renewal).await;
+                } else if is_paced {
+                    let soon = Moment::now() + pulse.pace / 4;
+                    self.rest(&mut pulse, soon.min(renewal)).await;
                 }
                 if review < Moment::now() {
                     if !self.reader.used.swap(false, Relaxed) {
@@ -150,10 +156,10 @@ impl Engine {
         Some(synced.head.stamp == acknowledged)
     }
 
-    /// Waits until the lease is due for renewal, or there is something to acknowledge.
-    async fn rest<'a>(&'a self, pulse: &mut Pulse<'a>) {
+    /// Waits for something to acknowledge, up to `deadline`.
+    async fn rest<'a>(&'a self, pulse: &mut Pulse<'a>, deadline: Moment) {
         let mirror = &self.reader.mirror;
-        let mut renewal = std::pin::pin!((pulse.sent + RENEWAL).reached());
+        let mut deadline = std::pin::pin!(deadline.reached());
         loop {
             let applied = mirror.applied();
             pulse.listening.take_if(|(epoch, _)| *epoch != applied.epoch);
@@ -164,7 +170,7 @@ impl Engine {
                 biased;
                 page = wake_up => page,
                 () = self.reader.sync_now.notified() => return,
-                () = &mut renewal => return,
+                () = &mut deadline => return,
             };
             pulse.listening = None;
             if let Some(page) =

@@ -65,9 +65,9 @@ local function changes(from, limit)
   return table.concat(packed), #packed == limit and tonumber(found[#found]) or clock
 end
 
-local function post(stream, at, news)
+local function post(stream, kept, at, news)
   -- Wake-ups are only a help, so a stream that is not ours is replaced and nothing more.
-  if type(redis.pcall('XADD', stream, 'MAXLEN', 1, at .. '-1', 'n', news)) == 'table' then
+  if type(redis.pcall('XADD', stream, 'MAXLEN', kept, at .. '-1', 'n', news)) == 'table' then
     call('UNLINK', stream)
   end
 end
@@ -77,7 +77,7 @@ local function wake()
   if woken == clock then return end
   local from = woken
   if clock - woken > 32 or woken < floor then from = clock end
-  post(WAKES, clock, pack('>c8I6I6', epoch, from, clock) .. changes(from, 33))
+  post(WAKES, 256, clock, pack('>c8I6I6', epoch, from, clock) .. changes(from, 33))
   woken = clock
 end
 
@@ -89,7 +89,7 @@ local function publish_acks()
   local lowest = lowest_ack()
   if lowest > least_ack then
     -- Only a change that woke the readers has a writer waiting for it.
-    if least_ack < woken then post(ACKS, lowest, pack('>c8I6', epoch, lowest)) end
+    if least_ack < woken then post(ACKS, 1, lowest, pack('>c8I6', epoch, lowest)) end
     least_ack = lowest
   end
 end

@@ -41,8 +41,8 @@ const PARTS: [&str; 10] =
     ["state", "changed", "holds", "held", "acked", "seen", "live", "roster", "wakes", "acks"];
 
 /// What each reader adds to the time between syncs. It caps all readers' syncs together at
-/// about 6,000 a second.
-const PACE_PER_READER: Duration = Duration::from_micros(160);
+/// 5,000 a second.
+const PACE_PER_READER: Duration = Duration::from_micros(200);
 
 const LISTEN: Duration = Duration::from_secs(1);
 
@@ -56,7 +56,7 @@ pub(crate) struct RedisLedger {
     acks: Stream,
 }
 
-/// A stream that keeps its last entry, and the connection that blocks on it.
+/// A stream that keeps its last entries, and the connection that blocks on it.
 struct Stream {
     key: String,
     idle: Mutex<Option<(Arc<Node>, MultiplexedConnection)>>,
@@ -114,13 +114,13 @@ impl RedisLedger {
         Box::pin(self.ask(Via::Control, work, |(reply,): (Vec<u8>,)| read(&mut Packed(&reply))))
     }
 
-    /// Waits for the stream to pass `after`.
+    /// Waits for the stream to pass `after`, and reads the entries since then.
     async fn listen<T>(
         &self,
         stream: &Stream,
         after: Stamp,
-        read: impl FnOnce(&mut Packed<'_>) -> Option<T>,
-    ) -> Result<Option<T>, Error> {
+        read: impl Fn(&mut Packed<'_>) -> Option<T>,
+    ) -> Result<Vec<T>, Error> {
         let node = self.topology.ledger()?;
         // The connection is put back only after its reply, so a cancelled wait closes it.
         let idle = stream.idle.lock().take().filter(|(held, _)| Arc::ptr_eq(held, &node));
@@ -139,20 +139,38 @@ impl RedisLedger {
             .map_err(|error| node.dialer.fault(&error))?;
         self.topology.confirm(&node)?;
         *stream.idle.lock() = Some((node.clone(), connection));
-        last_string(&reply)
-            .map(|news| read(&mut Packed(news)).ok_or_else(|| node.garbled()))
-            .transpose()
+        let entries = entries(&reply).iter().map(|entry| read(&mut Packed(last_string(entry)?)));
+        entries.collect::<Option<_>>().ok_or_else(|| node.garbled())
     }
 }
 
-/// The value of the one entry in an `XREAD` reply, whose nesting differs between RESP2 and RESP3.
-fn last_string(reply: &Value) -> Option<&[u8]> {
-    match reply {
-        Value::BulkString(bytes) => Some(bytes),
-        Value::Array(items) => last_string(items.last()?),
-        Value::Map(pairs) => last_string(&pairs.last()?.1),
+/// The entries of the one stream in an `XREAD` reply, which is a list in RESP2 and a map in RESP3.
+fn entries(reply: &Value) -> &[Value] {
+    let entries = match reply {
+        Value::Array(streams) => streams.first().and_then(|stream| stream.as_sequence()?.last()),
+        Value::Map(streams) => streams.first().map(|(_, entries)| entries),
         _ => None,
+    };
+    entries.and_then(Value::as_sequence).unwrap_or_default()
+}
+
+/// The value of an entry's one field.
+fn last_string(entry: &Value) -> Option<&[u8]> {
+    match entry {
+        Value::BulkString(bytes) => Some(bytes),
+        other => last_string(other.as_sequence()?.last()?),
     }
+}
+
+/// Joins wake-ups into one page, as far as each goes on from the one before.
+fn join_pages(pages: Vec<Page>) -> Option<Page> {
+    pages.into_iter().reduce(|mut page, next| {
+        if next.from == (Stamp { clock: page.to, ..page.from }) {
+            page.changes.extend(next.changes);
+            page.to = next.to;
+        }
+        page
+    })
 }
 
 fn pack_scopes(scopes: &[ScopeId]) -> Vec<u8> {
@@ -280,13 +298,15 @@ impl Ledger for RedisLedger {
     }
 
     fn next_change(&self, applied: Stamp) -> Pending<'_, Option<Page>> {
-        Box::pin(self.listen(&self.wakes, applied, |news| {
+        let pages = self.listen(&self.wakes, applied, |news| {
             Some(Page { from: news.stamp()?, to: news.number()?, changes: news.changes() })
-        }))
+        });
+        Box::pin(async { pages.await.map(join_pages) })
     }
 
     fn next_ack(&self, acked: Stamp) -> Pending<'_, Option<Stamp>> {
-        Box::pin(self.listen(&self.acks, acked, |news| news.stamp()))
+        let acks = self.listen(&self.acks, acked, |news| news.stamp());
+        Box::pin(async { Ok(acks.await?.pop()) })
     }
 
     fn announce<'a>(
