@@ -43,8 +43,12 @@ pub(super) struct Home {
 impl Home {
     fn notice(&self, binding: &Binding, method: &str, header: Header<'_>) {
         if binding.minds(method, &header) && !self.has_hidden_header.swap(true, Relaxed) {
-            tracing::warn!(service = binding.policy().service(), header = ?header.name, "a layer inside `CacheLayer` sets this header, so the client bypasses the cache; \
-                 add that layer before `CacheLayer`, or ignore the header in the policy");
+            tracing::warn!(
+                service = binding.policy().service(),
+                header = ?header.name,
+                "a layer inside `CacheLayer` sets this header, so the client bypasses the cache; \
+                 add that layer before `CacheLayer`, or ignore the header in the policy"
+            );
         }
     }
 

@@ -285,12 +285,12 @@ impl Binding {
     /// Whether the header could change the result of a cached method.
     pub fn minds(&self, method: &str, header: &Header<'_>) -> bool {
         let Some(&Route::Read(route)) = self.routes.get(method) else { return false };
-        self.reads[route].read.varies_on(header)
-            || !(is_tracing(header.name) || self.ignores(header.name))
+        self.reads[route].read.varies_on(header) || !self.ignores(header.name)
     }
 
     fn ignores(&self, header: &str) -> bool {
-        self.policy.0.ignored_headers.iter().any(|name| name.eq_ignore_ascii_case(header))
+        is_tracing(header)
+            || self.policy.0.ignored_headers.iter().any(|name| name.eq_ignore_ascii_case(header))
     }
 
     /// Picks out our own headers, and refuses a call with one that might change its result.
@@ -307,10 +307,7 @@ impl Binding {
                         .and_then(|order| order.parse().ok())
                         .unwrap_or(Order::Bypass),
                 );
-            } else if !route.read.varies_on(header)
-                && !is_tracing(header.name)
-                && !self.ignores(header.name)
-            {
+            } else if !route.read.varies_on(header) && !self.ignores(header.name) {
                 let name: String = header.name.chars().take(100).collect();
                 if self.should_warn(&name) {
                     tracing::warn!(
