@@ -219,5 +219,5 @@ pub fn getting<S: Service<Call, Error: std::fmt::Debug> + Clone>(
     service: &S,
 ) -> impl AsyncFnMut(i64) + Clone + use<S> {
     let mut service = service.clone();
-    async move |id| ask(&mut service, get(id)).await
+    async move |id| drop(black_box(service.ready().await.unwrap().call(get(id)).await.unwrap()))
 }

@@ -71,7 +71,7 @@ impl<T> Request<T> {
     }
 
     fn set(&mut self, prefix: &str, name: &str, value: FastStr) {
-        let name = FastStr::from([prefix, name].concat());
+        let name = FastStr::from_iter([prefix, name]);
         self.headers.retain(|(other, _)| *other != name);
         self.headers.push((name, value));
     }

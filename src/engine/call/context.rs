@@ -5,6 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{trace::Trace, upstream::Order};
+use crate::engine::local::Kept;
 
 tokio::task_local! {
     static CONTEXT: Context;
@@ -46,6 +47,18 @@ impl Context {
             Control::Bypass => Some(Order::Bypass),
             Control::Refresh => Some(Order::Refresh),
         }
+    }
+
+    /// Does for a hit that needs no job what `Lookup::run` does for any other read.
+    #[inline(never)]
+    pub fn tell_of_local_hit(namespace: &str, kept: &Kept) {
+        let _ = CONTEXT.try_with(|context| {
+            context.report(Source::Local, false);
+            if let Some(trace) = &context.trace {
+                trace.open(namespace);
+                trace.close(&kept.provenance());
+            }
+        });
     }
 
     pub fn report(&self, source: Source, expired: bool) {

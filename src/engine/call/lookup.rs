@@ -153,8 +153,8 @@ impl Lookup {
 
     async fn find_local<V: Payload>(&self) -> Result<Found<V>, Reason> {
         let local = self.local_tier().ok_or(Reason::Absent)?;
-        let kept = local.get::<V>(self.local_key()).ok_or(Reason::Absent)?;
-        let mut from = kept.provenance();
+        let kept = local.with::<V, _>(self.local_key(), |kept| (kept.place, kept.provenance()));
+        let (place, mut from) = kept.ok_or(Reason::Absent)?;
         let now = Moment::now();
         let vouched = match now < from.expires + self.read().grace() {
             true => self.vouch(now, from.stamp, &from.scopes).await,
@@ -164,9 +164,12 @@ impl Lookup {
             local.remove::<V>(self.local_key());
         }
         (from.stamp.clock, _) = vouched?;
-        kept.confirmed_at(from.stamp.clock);
+        let value = local.again(place, |kept| {
+            kept.confirmed_at(from.stamp.clock);
+            kept.value::<V>().cloned()
+        });
         Ok(Found {
-            value: kept.value::<V>().ok_or(Reason::Absent)?.clone(),
+            value: value.flatten().ok_or(Reason::Absent)?,
             is_current: now < from.refresh_at,
             from,
             source: Source::Local,

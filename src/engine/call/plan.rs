@@ -19,8 +19,9 @@ use crate::{
     Reason,
     clock::Moment,
     engine::{
+        Engine,
         freshness::Verdict,
-        local::{Kept, LocalKey},
+        local::LocalKey,
     },
     key::{ADDRESS, Call, EntryId, Header, KeyBytes, is_tracing, push_part},
     limits::MAX_REQUEST_BYTES,
@@ -82,8 +83,18 @@ struct Checked {
     verify: bool,
     /// A local hit may end the call.
     plain: bool,
-    /// The local tier has been asked for the arguments as they were encoded.
-    as_encoded: bool,
+    has_context: bool,
+    /// What the local tier had for the arguments as they were encoded, if it was asked.
+    as_encoded: Option<Local>,
+}
+
+/// What a look into the local tier came to.
+#[derive(Clone, Copy, PartialEq)]
+enum Local {
+    Hit,
+    /// An entry that cannot be returned as it is.
+    Doubtful,
+    Absent,
 }
 
 impl Binding {
@@ -153,7 +164,7 @@ impl Binding {
             engine.reader.touch();
         }
         let is_told = told.order.is_some() || told.key.is_some();
-        let plain = uses_mirror && !has_context && !verify && !rule.shadow && !is_told;
+        let plain = uses_mirror && !verify && !rule.shadow && !is_told;
         let trusts = self.duty == Duty::Serve { trusts_keys: true }
             && call.protocol == Protocol::Binary
             && !rule.shadow;
@@ -168,43 +179,48 @@ impl Binding {
         }
         // Most arguments are canonical as they are. Every stored key is, so if these bytes find
         // an entry they were; if they find none, nothing is lost but a look.
-        let as_encoded = plain && rule.extractor.is_none() && call.protocol == Protocol::Binary;
-        let key =
-            LocalKey { method: route.number, args: &scratch.encoded, variant: &scratch.variant };
-        if as_encoded && self.local_hit(route, key, hit) {
-            return Ok(None);
+        let mut as_encoded = None;
+        if plain && rule.extractor.is_none() && call.protocol == Protocol::Binary {
+            let (args, variant) = (&scratch.encoded[..], &scratch.variant[..]);
+            let key = LocalKey { method: route.number, args, variant };
+            match self.look_locally(route, key, has_context, hit) {
+                Local::Hit => return Ok(None),
+                other => as_encoded = Some(other),
+            }
         }
-        self.plan_by_key(
-            index,
-            call,
-            scratch,
-            &Checked { told, trusted, verify, plain, as_encoded },
-            hit,
-        )
+        let checked = Checked { told, trusted, verify, plain, has_context, as_encoded };
+        self.plan_by_key(index, call, scratch, &checked, hit)
     }
 
     /// Clones the entry into `hit` if nothing is to be done but to return it.
     #[inline(always)]
-    fn local_hit<V: Payload>(
+    fn look_locally<V: Payload>(
         &self,
         route: &ReadRoute,
         key: LocalKey<'_>,
+        has_context: bool,
         hit: &mut Option<V>,
-    ) -> bool {
-        let serve = |kept: &Arc<Kept>, value: &V| {
-            let now = Moment::now();
-            let Verdict::Fresh(clock, _) =
-                self.engine.reader.judge(now, kept.stamp(), kept.scopes())
-            else {
+    ) -> Local {
+        let Engine { settings, reader, .. } = &***self.engine;
+        if !settings.local.is_on() {
+            return Local::Absent;
+        }
+        // Read first, so that the wait for the clock hides the wait for the key's bytes.
+        let now = Moment::now();
+        let found = settings.local.with::<V, _>(key, #[inline(always)] |kept| {
+            let Verdict::Fresh(clock, _) = reader.judge(now, kept.stamp(), kept.scopes()) else {
                 return None;
             };
-            (now < kept.quiet_until.get()).then(|| {
-                kept.confirmed_at(clock);
-                route.counters.local_hit();
-                *hit = Some(value.clone());
-            })
-        };
-        self.engine.settings.local.with(key, serve).is_some()
+            let value = kept.value::<V>().filter(|_| now < kept.quiet_until.get())?;
+            kept.confirmed_at(clock);
+            route.counters.local_hit();
+            if has_context {
+                Context::tell_of_local_hit(&settings.namespace, kept);
+            }
+            *hit = Some(value.clone());
+            Some(Local::Hit)
+        });
+        found.map_or(Local::Absent, |served| served.unwrap_or(Local::Doubtful))
     }
 
     #[inline(never)]
@@ -230,19 +246,17 @@ impl Binding {
         }
         let identity = key.len();
         key.extend_from_slice(variant);
-        let has_looked = checked.as_encoded && args[..] == encoded[..];
-        if checked.plain
-            && !has_looked
-            && self.local_hit(route, route.local_key(key, identity), hit)
-        {
+        let local = checked.as_encoded.filter(|_| args[..] == encoded[..]).or_else(|| {
+            let key = route.local_key(key, identity);
+            checked.plain.then(|| self.look_locally(route, key, checked.has_context, hit))
+        });
+        if local == Some(Local::Hit) {
             return Ok(None);
         }
         if let Some(reason) = self.member.bars(read.method_scope) {
             return Err(reason);
         }
-        let local = &self.engine.settings.local;
-        let needs_only_the_store = checked.plain
-            && local.with::<V, _>(route.local_key(key, identity), |_, _| Some(())).is_none();
+        let needs_only_the_store = local == Some(Local::Absent) && !checked.has_context;
         let id =
             checked.trusted.or_else(|| needs_only_the_store.then(|| EntryId::of(key, identity)));
         Ok(Some(Job::new(Task::Read(Lookup {
@@ -256,7 +270,7 @@ impl Binding {
             protocol: call.protocol,
             refresh: checked.told.order == Some(Order::Refresh),
             verify: checked.verify,
-            context: if checked.plain { Context::default() } else { Context::current() },
+            context: if checked.has_context { Context::current() } else { Context::default() },
         }))))
     }
 

@@ -1,11 +1,11 @@
 //! One decoded result.
 
 use std::{
-    any::{Any, TypeId},
-    sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed},
+    any::Any,
+    sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed},
 };
 
-use super::key::{LocalKey, OwnedKey};
+use super::key::{OwnedKey, Place, Sought};
 use crate::{
     clock::{Moment, SharedMoment},
     key::Scopes,
@@ -26,38 +26,44 @@ pub(crate) struct Provenance {
     pub expires: Moment,
 }
 
-pub(crate) struct Kept<V: ?Sized = dyn Any + Send + Sync> {
+pub(crate) struct Kept {
     pub(super) key: OwnedKey,
+    pub place: Place,
     from: Provenance,
     /// The stamp's clock, which rises each time that the result is found to be still fresh.
     as_of: AtomicU64,
     /// Until then a hit has nothing to do but return the value.
     pub quiet_until: SharedMoment,
-    /// The memory that it owns outside this struct.
-    pub(super) heap: usize,
+    /// All the memory that it takes.
+    pub(super) bytes: usize,
     uses: AtomicU8,
-    removed: AtomicBool,
-    value: V,
+    value: Box<dyn Any + Send + Sync>,
 }
 
-impl<V: Any> Kept<V> {
-    pub(super) fn new(key: LocalKey<'_>, from: Provenance, value: V, heap: usize) -> Self {
-        let key = OwnedKey::new(key, TypeId::of::<V>());
+impl Kept {
+    /// `heap` is the memory that `value` points to.
+    pub(super) fn new<V: Any + Send + Sync>(
+        key: &Sought<'_>,
+        from: Provenance,
+        value: V,
+        heap: usize,
+    ) -> Self {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        let place = Place { hash: key.hash, serial: SERIAL.fetch_add(1, Relaxed) };
+        let key = key.to_owned();
         let scopes = if from.scopes.spilled() { from.scopes.capacity() * 8 } else { 0 };
         Self {
             as_of: AtomicU64::new(from.stamp.clock),
             quiet_until: SharedMoment::new(from.refresh_at),
-            heap: heap + key.heap() + scopes,
+            bytes: size_of::<Self>() + size_of::<V>() + heap + key.heap() + scopes,
             uses: AtomicU8::new(0),
-            removed: AtomicBool::new(false),
+            value: Box::new(value),
             key,
+            place,
             from,
-            value,
         }
     }
-}
 
-impl Kept {
     #[inline]
     pub fn stamp(&self) -> Stamp {
         Stamp { epoch: self.from.stamp.epoch, clock: self.as_of.load(Relaxed) }
@@ -95,13 +101,5 @@ impl Kept {
 
     pub(super) fn spend_use(&self) -> bool {
         self.uses.fetch_update(Relaxed, Relaxed, |uses| uses.checked_sub(1)).is_ok()
-    }
-
-    pub(super) fn mark_removed(&self) {
-        self.removed.store(true, Relaxed);
-    }
-
-    pub(super) fn is_removed(&self) -> bool {
-        self.removed.load(Relaxed)
     }
 }

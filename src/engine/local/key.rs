@@ -3,11 +3,8 @@
 use std::{
     any::TypeId,
     collections::HashMap,
-    hash::{Hash, Hasher},
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    hash::{BuildHasher, Hash, Hasher},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use papaya::Equivalent;
@@ -40,18 +37,31 @@ pub(crate) struct LocalKey<'a> {
     pub variant: &'a [u8],
 }
 
-/// A client and a server in one process decode the same entry into different types.
-pub(super) struct Typed<'a>(pub LocalKey<'a>, pub TypeId);
+/// A key, ready for the table.
+pub(super) struct Sought<'a> {
+    key: LocalKey<'a>,
+    /// A client and a server in one process decode the same entry into different types.
+    kind: TypeId,
+    pub hash: u64,
+}
 
-impl Hash for Typed<'_> {
-    #[inline]
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        let LocalKey { method, args, variant } = self.0;
-        state.write_u64(method);
-        state.write(args);
-        if !variant.is_empty() {
-            state.write(variant);
+impl<'a> Sought<'a> {
+    #[inline(always)]
+    pub fn new<V: 'static>(key: LocalKey<'a>, hashing: &impl BuildHasher) -> Self {
+        let mut hasher = hashing.build_hasher();
+        hasher.write(key.args);
+        if !key.variant.is_empty() {
+            hasher.write(key.variant);
         }
+        Self { key, kind: TypeId::of::<V>(), hash: hasher.finish() ^ key.method }
+    }
+
+    pub fn to_owned(&self) -> OwnedKey {
+        let LocalKey { method, args, variant } = self.key;
+        let mut bytes = SmallVec::with_capacity(args.len() + variant.len());
+        bytes.extend_from_slice(args);
+        bytes.extend_from_slice(variant);
+        OwnedKey { method, kind: self.kind, args_length: args.len(), bytes }
     }
 }
 
@@ -63,51 +73,59 @@ pub(super) struct OwnedKey {
 }
 
 impl OwnedKey {
-    pub fn new(LocalKey { method, args, variant }: LocalKey<'_>, kind: TypeId) -> Self {
-        let mut bytes = SmallVec::with_capacity(args.len() + variant.len());
-        bytes.extend_from_slice(args);
-        bytes.extend_from_slice(variant);
-        Self { method, kind, args_length: args.len(), bytes }
-    }
-
-    #[inline]
-    pub fn typed(&self) -> Typed<'_> {
-        let (args, variant) = self.bytes.split_at(self.args_length);
-        Typed(LocalKey { method: self.method, args, variant }, self.kind)
-    }
-
     pub fn heap(&self) -> usize {
         if self.bytes.spilled() { self.bytes.capacity() } else { 0 }
     }
 }
 
-/// An entry in the table, which is known by its key.
-pub(super) struct Resident(pub Arc<Kept>);
+/// Finds one entry again, and never another that has replaced it under its key.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Place {
+    pub(super) hash: u64,
+    pub(super) serial: u64,
+}
 
-impl Equivalent<Resident> for Typed<'_> {
+impl Hash for Sought<'_> {
     #[inline]
-    fn equivalent(&self, resident: &Resident) -> bool {
-        let (Self(wanted, wanted_kind), Typed(key, kind)) = (self, resident.0.key.typed());
-        // Comparing empty slices still calls `memcmp`, and most keys have no variant.
-        let same_variant = wanted.variant.len() == key.variant.len()
-            && (key.variant.is_empty() || wanted.variant == key.variant);
-        wanted.method == key.method
-            && *wanted_kind == kind
-            && wanted.args == key.args
-            && same_variant
-    }
-}
-
-impl Hash for Resident {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.key.typed().hash(state);
+        state.write_u64(self.hash);
     }
 }
 
-impl PartialEq for Resident {
+impl Equivalent<Kept> for Sought<'_> {
+    #[inline]
+    fn equivalent(&self, kept: &Kept) -> bool {
+        let (wanted, key) = (self.key, &kept.key);
+        let (args, variant) = key.bytes.split_at(key.args_length);
+        // Comparing empty slices still calls `memcmp`, and most keys have no variant.
+        let same_variant = wanted.variant.len() == variant.len()
+            && (variant.is_empty() || wanted.variant == variant);
+        wanted.method == key.method && self.kind == key.kind && wanted.args == args && same_variant
+    }
+}
+
+impl Hash for Place {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
+    }
+}
+
+impl Equivalent<Kept> for Place {
+    fn equivalent(&self, kept: &Kept) -> bool {
+        *self == kept.place
+    }
+}
+
+impl Hash for Kept {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.place.hash(state);
+    }
+}
+
+impl PartialEq for Kept {
     fn eq(&self, other: &Self) -> bool {
-        self.0.key.typed().equivalent(other)
+        self.place == other.place
     }
 }
 
-impl Eq for Resident {}
+impl Eq for Kept {}

@@ -3,24 +3,23 @@
 mod kept;
 mod key;
 
-use std::{
-    any::{Any, TypeId},
-    collections::VecDeque,
-    fmt,
-    sync::{Arc, Weak},
-};
+use std::{any::Any, collections::VecDeque, fmt, sync::Arc};
 
+use foldhash::fast::RandomState;
 use papaya::Guard;
 use parking_lot::Mutex;
 
-use self::key::{Resident, Typed};
+use self::key::Sought;
 pub(super) use self::{
     kept::{Kept, Provenance},
-    key::{LocalKey, MethodNumbers},
+    key::{LocalKey, MethodNumbers, Place},
 };
 
 /// The table's own memory for an entry, with its share of a table that is being resized.
 const OVERHEAD: usize = 96;
+
+/// The ring's memory for a place, with its share of the ring's spare room.
+const PLACE_BYTES: usize = 3 * size_of::<Place>();
 
 /// The table frees what was removed in batches of this many, once no reader can see them.
 const BATCH: usize = 64;
@@ -31,7 +30,8 @@ pub struct LocalTier(Option<Arc<Table>>);
 
 /// A hit takes no lock and writes to no shared memory, so threads do not slow each other.
 struct Table {
-    entries: papaya::HashSet<Resident, foldhash::fast::RandomState>,
+    entries: papaya::HashSet<Kept, RandomState>,
+    hashing: RandomState,
     capacity: usize,
     /// Every change of `entries` is made under this lock.
     ring: Mutex<Ring>,
@@ -40,9 +40,9 @@ struct Table {
 /// The entries in the order of eviction. One that was used since its last turn goes round again.
 #[derive(Default)]
 struct Ring {
-    /// Each entry's place, with the size of the allocation that the place keeps alive.
-    places: VecDeque<(Weak<Kept>, usize)>,
-    /// The places, and the heap of the entries that are in the table.
+    /// A place outlasts an entry that was removed, until its turn comes.
+    places: VecDeque<Place>,
+    /// The places, and the entries that are in the table.
     bytes: usize,
 }
 
@@ -52,7 +52,8 @@ impl LocalTier {
         Self((bytes > 0).then(|| {
             let entries = papaya::HashSet::builder().hasher(Default::default());
             let entries = entries.collector(seize::Collector::new().batch_size(BATCH)).build();
-            Arc::new(Table { entries, capacity: bytes, ring: Mutex::default() })
+            let (hashing, ring) = Default::default();
+            Arc::new(Table { entries, hashing, capacity: bytes, ring })
         }))
     }
 
@@ -65,22 +66,23 @@ impl LocalTier {
         self.0.is_some()
     }
 
-    /// The entry itself, for a caller that must wait while it holds it.
-    pub(super) fn get<V: Any>(&self, key: LocalKey<'_>) -> Option<Arc<Kept>> {
-        self.with::<V, _>(key, |kept, _| Some(kept.clone()))
-    }
-
+    /// Gives `using` the key's entry that holds a `V`.
     #[inline(always)]
     pub(super) fn with<V: Any, T>(
         &self,
         key: LocalKey<'_>,
-        using: impl FnOnce(&Arc<Kept>, &V) -> Option<T>,
+        using: impl FnOnce(&Kept) -> T,
     ) -> Option<T> {
-        let entries = &self.0.as_ref()?.entries;
+        let Table { entries, hashing, .. } = &**self.0.as_ref()?;
         let guard = entries.guard();
-        let Resident(kept) = entries.get(&Typed(key, TypeId::of::<V>()), &guard)?;
+        let kept = entries.get(&Sought::new::<V>(key, hashing), &guard)?;
         kept.mark_used();
-        using(kept, kept.value()?)
+        Some(using(kept))
+    }
+
+    /// Gives `using` an entry that was found earlier, unless it has been removed since.
+    pub(super) fn again<T>(&self, place: Place, using: impl FnOnce(&Kept) -> T) -> Option<T> {
+        self.0.as_ref()?.entries.pin().get(&place).map(using)
     }
 
     /// `size` is the memory that `value` points to.
@@ -92,37 +94,37 @@ impl LocalTier {
         size: usize,
     ) {
         let Some(table) = &self.0 else { return };
-        let kept: Arc<Kept> = Arc::new(Kept::new(key, from, value, size + OVERHEAD));
-        let place = size_of_val(&*kept) + 4 * size_of::<(Weak<Kept>, usize)>();
-        // One result must not push out most others.
-        let fits = place + kept.heap <= table.capacity / 4;
+        let key = Sought::new::<V>(key, &table.hashing);
+        let kept = Kept::new(&key, from, value, size + OVERHEAD);
         let guard = table.entries.guard();
         let mut ring = table.ring.lock();
-        table.remove(&mut ring, &kept.key.typed(), &guard);
-        if fits {
-            ring.bytes += place + kept.heap;
+        table.remove(&mut ring, table.entries.get(&key, &guard), &guard);
+        // One result must not push out most others.
+        if kept.bytes <= table.capacity / 4 {
+            ring.bytes += PLACE_BYTES + kept.bytes;
             table.make_room(&mut ring, &guard);
-            ring.places.push_back((Arc::downgrade(&kept), place));
-            table.entries.insert(Resident(kept), &guard);
+            ring.places.push_back(kept.place);
+            table.entries.insert(kept, &guard);
         }
     }
 
     pub(super) fn remove<V: Any>(&self, key: LocalKey<'_>) {
-        if let Some(table) = &self.0 {
-            let guard = table.entries.guard();
-            table.remove(&mut table.ring.lock(), &Typed(key, TypeId::of::<V>()), &guard);
-        }
+        let Some(table) = &self.0 else { return };
+        let key = Sought::new::<V>(key, &table.hashing);
+        let guard = table.entries.guard();
+        let mut ring = table.ring.lock();
+        table.remove(&mut ring, table.entries.get(&key, &guard), &guard);
     }
 }
 
 impl Table {
-    fn remove(&self, ring: &mut Ring, key: &Typed<'_>, guard: &impl Guard) {
-        let Some(Resident(kept)) = self.entries.get(key, guard) else { return };
-        kept.mark_removed();
-        ring.bytes -= kept.heap;
-        self.entries.remove(key, guard);
+    /// `kept` was found under the same hold of the ring's lock.
+    fn remove(&self, ring: &mut Ring, kept: Option<&Kept>, guard: &impl Guard) {
+        let Some(kept) = kept else { return };
+        ring.bytes -= kept.bytes;
+        self.entries.remove(&kept.place, guard);
         // A batch of large results would hold a noticeable share of the budget.
-        if kept.heap * BATCH > self.capacity / 64 {
+        if kept.bytes * BATCH > self.capacity / 64 {
             guard.flush();
         }
     }
@@ -131,17 +133,16 @@ impl Table {
         // Bounds the work of one insertion, however many entries were used.
         let mut reprieves = 256;
         while ring.bytes > self.capacity
-            && let Some((weak, place)) = ring.places.pop_front()
+            && let Some(place) = ring.places.pop_front()
         {
-            if let Some(kept) = weak.upgrade().filter(|kept| !kept.is_removed()) {
-                if reprieves > 0 && kept.spend_use() {
-                    reprieves -= 1;
-                    ring.places.push_back((weak, place));
-                    continue;
-                }
-                self.remove(ring, &kept.key.typed(), guard);
+            let kept = self.entries.get(&place, guard);
+            if reprieves > 0 && kept.is_some_and(Kept::spend_use) {
+                reprieves -= 1;
+                ring.places.push_back(place);
+                continue;
             }
-            ring.bytes -= place;
+            self.remove(ring, kept, guard);
+            ring.bytes -= PLACE_BYTES;
         }
     }
 }
