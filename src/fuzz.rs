@@ -5,7 +5,7 @@ use bytes::Bytes;
 use crate::{
     key::Scopes,
     policy::Tags,
-    store::Entry,
+    store::{Entry, Label},
     wire::{self, Outcome, Path, Protocol, Value},
 };
 
@@ -39,16 +39,16 @@ pub fn walker(bytes: &[u8]) {
 /// Reads `bytes` as an entry, with and without a checksum that fits, and stores them in one.
 pub fn entry(bytes: &[u8]) {
     let _ = Entry::decode(bytes.to_vec());
-    let _ = Entry::stamp_of(bytes);
-    let Ok(mut entry) = Entry::decode([bytes, &crc32fast::hash(bytes).to_be_bytes()].concat())
-    else {
+    let _ = Label::read(bytes);
+    let Ok(entry) = Entry::decode([bytes, &crc32fast::hash(bytes).to_be_bytes()].concat()) else {
         return;
     };
-    for result in [entry.result.clone(), Bytes::from(bytes.repeat(bytes.len() % 512))] {
-        entry.result = result;
-        let again = Entry::decode(entry.encode()).expect("what was written can be read");
-        assert!(again.result == entry.result && again.scopes == entry.scopes);
-        assert_eq!((again.stamp, again.guard), (entry.stamp, entry.guard));
-        assert_eq!((again.stored_ms, again.ttl_ms), (entry.stored_ms, entry.ttl_ms));
+    let (label, scopes) = (entry.label, entry.scopes().collect::<Scopes>());
+    let repeated = Bytes::from(bytes.repeat(bytes.len() % 512));
+    for result in entry.into_result().into_iter().chain([repeated]) {
+        let again =
+            Entry::decode(label.encode(&scopes, &result)).expect("what was written can be read");
+        assert!(again.label == label && again.scopes().eq(scopes.iter().copied()));
+        assert!(again.into_result() == Some(result));
     }
 }

@@ -107,19 +107,21 @@ impl Engine {
             ScopeId::method(service, method),
             ScopeId::key(key),
         ];
-        let scopes: Scopes = implied.into_iter().chain(entry.scopes.iter().copied()).collect();
+        let scopes: Scopes = implied.into_iter().chain(entry.scopes()).collect();
         let standings =
             futures::future::try_join_all(scopes.chunks(1).map(|scope| self.ledger.probe(scope)))
                 .await?;
         let head = standings[0].head;
-        report.age_ms = head.now_ms.saturating_sub(entry.stored_ms);
-        report.ttl_ms = entry.ttl_ms;
-        report.tags = entry.scopes.iter().map(ScopeId::to_string).collect();
-        if head.stamp.epoch != entry.stamp.epoch {
+        report.age_ms = head.now_ms.saturating_sub(entry.label.stored_ms);
+        report.ttl_ms = entry.label.ttl_ms;
+        report.tags = entry.scopes().map(|scope| scope.to_string()).collect();
+        if head.stamp.epoch != entry.label.stamp.epoch {
             return Ok(Some(EntryReport { validity: Validity::EarlierEpoch, ..report }));
         }
-        let changed =
-            scopes.iter().zip(&standings).filter(|(_, standing)| !standing.confirms(entry.stamp));
+        let changed = scopes
+            .iter()
+            .zip(&standings)
+            .filter(|(_, standing)| !standing.confirms(entry.label.stamp));
         report.invalidated_by = changed.map(|(scope, _)| scope.to_string()).collect();
         report.validity = match report.invalidated_by.is_empty() {
             false => Validity::Invalidated,

@@ -35,6 +35,12 @@ pub(crate) enum Event {
     WritePending,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) enum Tier {
+    Local,
+    Store,
+}
+
 /// The events that have a [`Reason`].
 #[derive(Clone, Copy, EnumCount, EnumIter)]
 pub(crate) enum Passed {
@@ -51,8 +57,8 @@ fn cell(passed: Passed, reason: Reason) -> usize {
 
 /// One method's counters on one side.
 pub(crate) struct Counters {
-    /// Each thread alone writes its count of local hits, so a hit locks no cache line.
-    local_hits: ThreadLocal<CachePadded<AtomicU64>>,
+    /// By [`Tier`]. Each thread alone writes its counts, so a hit locks no cache line.
+    hits: ThreadLocal<CachePadded<[AtomicU64; 2]>>,
     cells: [AtomicU64; CELLS],
     exported: Mutex<[u64; CELLS]>,
 }
@@ -60,15 +66,15 @@ pub(crate) struct Counters {
 impl Counters {
     fn new() -> Self {
         Self {
-            local_hits: Default::default(),
+            hits: Default::default(),
             cells: [const { AtomicU64::new(0) }; CELLS],
             exported: Mutex::new([0; CELLS]),
         }
     }
 
     #[inline]
-    pub fn local_hit(&self) {
-        let hits = self.local_hits.get_or_default();
+    pub fn hit(&self, tier: Tier) {
+        let hits = &self.hits.get_or_default()[tier as usize];
         hits.store(hits.load(Relaxed) + 1, Relaxed);
     }
 
@@ -87,8 +93,10 @@ impl Counters {
 
     fn read(&self) -> [u64; CELLS] {
         let mut values = self.cells.each_ref().map(|cell| cell.load(Relaxed));
-        values[Event::LocalHit as usize] +=
-            self.local_hits.iter().map(|hits| hits.load(Relaxed)).sum::<u64>();
+        for hits in &self.hits {
+            values[Event::LocalHit as usize] += hits[Tier::Local as usize].load(Relaxed);
+            values[Event::StoreHit as usize] += hits[Tier::Store as usize].load(Relaxed);
+        }
         values
     }
 }

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::Serialize;
 
-pub(crate) use self::counters::{Counters, Event, Passed, Registry};
+pub(crate) use self::counters::{Counters, Event, Passed, Registry, Tier};
 pub use self::reason::Reason;
 
 /// This process's counts since the cache was built.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Pending, Stamp};
+use super::{Awaited, Pending, Stamp};
 use crate::key::{Digest, ScopeId};
 
 /// How long a claim lasts unless it is extended.
@@ -18,6 +18,9 @@ pub(crate) enum Slot {
     /// Something that is not an entry at all, such as a Redis list.
     Foreign,
 }
+
+/// A lookup. Unlike the other calls it is not boxed, since every hit in the store makes one.
+pub(crate) type Getting = Awaited<Slot>;
 
 /// Who fetches a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +65,8 @@ pub(crate) trait Entries: Send + Sync + 'static {
         true
     }
 
-    fn get<'a>(&'a self, key: &'a Digest) -> Pending<'a, Slot>;
+    /// Starts the lookup at once.
+    fn get(&self, key: &Digest) -> Getting;
 
     /// Tries to claim the key, and then looks it up.
     fn claim<'a>(&'a self, key: &'a Digest) -> Pending<'a, (Claim, Slot)>;

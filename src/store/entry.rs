@@ -4,16 +4,19 @@ use bytes::{Buf, BufMut, Bytes};
 
 use super::Stamp;
 use crate::{
-    key::{ScopeId, Scopes},
+    key::ScopeId,
     limits::{MAX_RESULT_BYTES, MAX_TAGS},
 };
 
 const VERSION: u8 = 1;
+const PLAIN: u8 = 0;
 const LZ4: u8 = 1;
 const CHECKSUM_BYTES: usize = 4;
 
 /// Where the epoch and the clock start. The Redis sweep reads them in place.
 pub(crate) const STAMP_OFFSET: usize = 2;
+const FLAGS_OFFSET: usize = 1;
+const SCOPES_OFFSET: usize = 45;
 
 /// Results of this size and more are compressed, if that saves at least a quarter. Below it,
 /// decompressing costs a hit more than a fast network does.
@@ -22,16 +25,23 @@ const COMPRESS_FROM: usize = 128 << 10;
 /// The inherited scopes of an entry come beside its own key's.
 const MAX_SCOPES: usize = MAX_TAGS + 1;
 
-pub(crate) struct Entry {
+/// What every entry starts with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Label {
     pub stamp: Stamp,
     pub guard: [u8; 16],
     /// On the ledger's clock.
     pub stored_ms: u64,
     pub ttl_ms: u64,
-    /// The scopes beyond those that the key itself implies.
-    pub scopes: Scopes,
-    /// The method's result struct.
-    pub result: Bytes,
+}
+
+/// A stored entry whose checksum fits.
+pub(crate) struct Entry {
+    pub label: Label,
+    /// Without the checksum.
+    bytes: Vec<u8>,
+    /// Where the scopes end and the result starts.
+    body: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,71 +50,78 @@ pub(crate) enum Unreadable {
     UnknownFormat,
 }
 
-impl Entry {
-    pub fn encode(&self) -> Vec<u8> {
-        let compressed = (self.result.len() >= COMPRESS_FROM)
-            .then(|| lz4_flex::block::compress_prepend_size(&self.result))
-            .filter(|compressed| compressed.len() <= self.result.len() / 4 * 3);
-        let body = compressed.as_deref().unwrap_or(&self.result);
-        let mut out = Vec::with_capacity(64 + 8 * self.scopes.len() + body.len());
+impl Label {
+    /// The whole entry. `scopes` are those beyond what the key itself implies, and `result` is
+    /// the method's result struct.
+    pub fn encode(&self, scopes: &[ScopeId], result: &[u8]) -> Vec<u8> {
+        let compressed = (result.len() >= COMPRESS_FROM)
+            .then(|| lz4_flex::block::compress_prepend_size(result))
+            .filter(|compressed| compressed.len() <= result.len() / 4 * 3);
+        let body = compressed.as_deref().unwrap_or(result);
+        let mut out = Vec::with_capacity(64 + 8 * scopes.len() + body.len());
         out.put_u8(VERSION);
-        out.put_u8(if compressed.is_some() { LZ4 } else { 0 });
+        out.put_u8(if compressed.is_some() { LZ4 } else { PLAIN });
         out.put_u64(self.stamp.epoch);
         out.put_uint(self.stamp.clock, 6);
         out.put_slice(&self.guard);
         out.put_uint(self.stored_ms, 6);
         out.put_uint(self.ttl_ms, 5);
-        out.put_u16(self.scopes.len() as u16);
-        out.extend(ScopeId::pack(&self.scopes));
+        out.put_u16(scopes.len() as u16);
+        out.extend(ScopeId::pack(scopes));
         out.put_slice(body);
         out.put_u32(crc32fast::hash(&out));
         out
     }
 
+    /// The label of an entry that has not been checked, and how many scopes follow it.
+    #[inline]
+    pub fn read(entry: &[u8]) -> Option<(Self, usize)> {
+        let mut bytes = &entry.first_chunk::<SCOPES_OFFSET>()?[STAMP_OFFSET..];
+        let label = Self {
+            stamp: Stamp { epoch: bytes.get_u64(), clock: bytes.get_uint(6) },
+            guard: bytes.get_u128().to_be_bytes(),
+            stored_ms: bytes.get_uint(6),
+            ttl_ms: bytes.get_uint(5),
+        };
+        Some((label, bytes.get_u16().into()))
+    }
+}
+
+impl Entry {
+    #[inline]
     pub fn decode(mut bytes: Vec<u8>) -> Result<Self, Unreadable> {
         if bytes.first().is_some_and(|version| *version != VERSION) {
             return Err(Unreadable::UnknownFormat);
         }
         let (checked, checksum) =
             bytes.split_last_chunk::<CHECKSUM_BYTES>().ok_or(Unreadable::Damaged)?;
-        if crc32fast::hash(checked) != u32::from_be_bytes(*checksum) {
+        let (label, scopes) = Label::read(checked).ok_or(Unreadable::Damaged)?;
+        let body = SCOPES_OFFSET + 8 * scopes;
+        let fits = crc32fast::hash(checked) == u32::from_be_bytes(*checksum);
+        if !fits || scopes > MAX_SCOPES || body > checked.len() {
             return Err(Unreadable::Damaged);
         }
-        let (flags, mut entry, body) = Self::header(checked).ok_or(Unreadable::Damaged)?;
-        entry.result = match flags {
-            0 => {
-                let body = checked.len() - body.len()..checked.len();
-                bytes.truncate(body.end);
-                let mut result = Bytes::from(bytes);
-                result.advance(body.start);
-                result
-            }
-            LZ4 => decompress(body).ok_or(Unreadable::Damaged)?.into(),
-            _ => return Err(Unreadable::UnknownFormat),
-        };
-        Ok(entry)
+        if !matches!(checked[FLAGS_OFFSET], PLAIN | LZ4) {
+            return Err(Unreadable::UnknownFormat);
+        }
+        bytes.truncate(checked.len());
+        Ok(Self { label, bytes, body })
     }
 
-    pub fn stamp_of(bytes: &[u8]) -> Option<Stamp> {
-        Self::header(bytes).map(|(_, entry, _)| entry.stamp)
+    #[inline]
+    pub fn scopes(&self) -> impl Iterator<Item = ScopeId> {
+        ScopeId::unpack(&self.bytes[SCOPES_OFFSET..self.body])
     }
 
-    /// The flags, the entry without its result, and the bytes that follow.
-    fn header(mut bytes: &[u8]) -> Option<(u8, Self, &[u8])> {
-        let [_, flags] = bytes.try_get_u16().ok()?.to_be_bytes();
-        let entry = Self {
-            stamp: Stamp { epoch: bytes.try_get_u64().ok()?, clock: bytes.try_get_uint(6).ok()? },
-            guard: bytes.try_get_u128().ok()?.to_be_bytes(),
-            stored_ms: bytes.try_get_uint(6).ok()?,
-            ttl_ms: bytes.try_get_uint(5).ok()?,
-            scopes: {
-                let count = usize::from(bytes.try_get_u16().ok()?);
-                ScopeId::unpack(bytes.split_off(..count * 8).filter(|_| count <= MAX_SCOPES)?)
-                    .collect()
-            },
-            result: Bytes::new(),
-        };
-        Some((flags, entry, bytes))
+    /// `None` if it does not decompress.
+    #[inline]
+    pub fn into_result(self) -> Option<Bytes> {
+        if self.bytes[FLAGS_OFFSET] == LZ4 {
+            return decompress(&self.bytes[self.body..]).map(Bytes::from);
+        }
+        let mut result = Bytes::from(self.bytes);
+        result.advance(self.body);
+        Some(result)
     }
 }
 
@@ -119,16 +136,16 @@ fn decompress(body: &[u8]) -> Option<Vec<u8>> {
 mod tests {
     use super::*;
 
-    fn entry(result: Vec<u8>) -> Entry {
-        let (stamp, scopes) = (Stamp { epoch: 7, clock: 9 }, Scopes::from_slice(&[ScopeId(3)]));
-        Entry { stamp, guard: [5; 16], stored_ms: 11, ttl_ms: 13, scopes, result: result.into() }
+    fn entry(result: &[u8]) -> Vec<u8> {
+        let stamp = Stamp { epoch: 7, clock: 9 };
+        Label { stamp, guard: [5; 16], stored_ms: 11, ttl_ms: 13 }.encode(&[ScopeId(3)], result)
     }
 
     #[test]
     fn damage_behind_a_valid_checksum_is_no_panic() {
         let mut rng = fastrand::Rng::with_seed(3);
         for size in [0, 100, COMPRESS_FROM].repeat(100) {
-            let mut bytes = entry(vec![1; size]).encode();
+            let mut bytes = entry(&vec![1; size]);
             bytes.truncate(bytes.len() - CHECKSUM_BYTES);
             crate::fuzz::entry(&bytes);
             let at = rng.usize(..bytes.len());
@@ -139,9 +156,10 @@ mod tests {
 
     #[test]
     fn a_result_that_would_expand_past_the_limit_is_refused() {
-        assert!(Entry::decode(entry(vec![0; MAX_RESULT_BYTES]).encode()).is_ok());
-        let bomb = entry(vec![0; MAX_RESULT_BYTES + 1]).encode();
+        let result = |bytes| Entry::decode(bytes).unwrap().into_result();
+        assert!(result(entry(&vec![0; MAX_RESULT_BYTES])).is_some());
+        let bomb = entry(&vec![0; MAX_RESULT_BYTES + 1]);
         assert!(bomb.len() < MAX_RESULT_BYTES / 100);
-        assert_eq!(Entry::decode(bomb).err(), Some(Unreadable::Damaged));
+        assert_eq!(result(bomb), None);
     }
 }

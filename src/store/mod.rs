@@ -1,5 +1,6 @@
 //! What the engine needs of a back end, and the back ends.
 
+mod awaited;
 mod entries;
 mod entry;
 mod ledger;
@@ -9,7 +10,7 @@ pub(crate) mod redis;
 pub(crate) mod zookeeper;
 
 pub use self::ledger::LedgerStats;
-pub(crate) use self::{entries::*, entry::*, ledger::*};
+pub(crate) use self::{awaited::*, entries::*, entry::*, ledger::*};
 
 /// A store call. Each ends within a timeout of the back end's own.
 pub(crate) type Pending<'a, T> = futures::future::BoxFuture<'a, Result<T, crate::Error>>;

@@ -3,7 +3,7 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use bytes::{Bytes, BytesMut};
-use futures::future::{join, ok};
+use futures::future::join;
 use tokio::time::{sleep, timeout};
 
 use super::{
@@ -21,7 +21,7 @@ use crate::{
     limits::MAX_RESULT_BYTES,
     policy::Tags,
     stats::{Event, Passed},
-    store::{CLAIM, Claim, ClaimUpdate, Entry, Head, NewEntry},
+    store::{CLAIM, Claim, ClaimUpdate, Head, Label, NewEntry},
     wire::{self, Outcome, Value},
 };
 
@@ -117,7 +117,7 @@ impl Lookup {
             {
                 break ticket;
             }
-            match (self.accept::<U::Value>(ok(slot)).await, purpose) {
+            match (self.accept::<U::Value>(self.open(Ok(slot))).await, purpose) {
                 (Ok(found), Purpose::Background) if claim == Claim::Taken || found.is_current => {
                     return Ok(found.into());
                 }
@@ -208,7 +208,7 @@ impl Lookup {
         read.tags.render(Value::of_struct(&self.args), None, &mut listed)?;
         listed.extend(read.aliases(Value::of_struct(&self.args)));
         listed.push(self.id().scope);
-        let scopes = self.scopes_with(&listed);
+        let scopes = self.scopes_with(listed.iter().copied());
         for _ in 0..2 {
             let standing = engine.ledger.probe(&scopes).await?;
             if standing.held {
@@ -298,7 +298,7 @@ impl Lookup {
         listed.retain(|scope| !implied.contains(scope) && *scope != own);
         Tags::settle(&mut listed)?;
         listed.extend((!implied.contains(&own)).then_some(own));
-        let scopes = self.scopes_with(&listed);
+        let scopes = self.scopes_with(listed.iter().copied());
         if late.is_empty() {
             // Only saves storing what no reader would accept.
             if matches!(engine.reader.judge(now, stamp, &scopes), Verdict::Stale) {
@@ -314,21 +314,14 @@ impl Lookup {
         }
 
         let stored_ms = ticket.head.now_ms + now.since(ticket.received).as_millis() as u64;
-        let entry = Entry {
-            stamp,
-            guard: self.id().guard,
-            stored_ms,
-            ttl_ms,
-            scopes: listed,
-            result: encoded,
-        };
+        let label = Label { stamp, guard: self.id().guard, stored_ms, ttl_ms };
         let from = self.provenance(stamp, scopes, now + ttl, ttl);
         // A copy, so that the local tier keeps no larger buffer alive than it counts.
-        self.keep(&from, &entry.result, || self.decode::<V>(Bytes::copy_from_slice(&entry.result)));
+        self.keep(&from, &encoded, || self.decode::<V>(Bytes::copy_from_slice(&encoded)));
         let new = NewEntry {
             key: &self.id().digest,
             method: read.method_scope,
-            bytes: entry.encode(),
+            bytes: label.encode(&listed, &encoded),
             lifetime: ttl + read.grace(),
             retention: read.retention(),
         };

@@ -6,11 +6,11 @@ use tracing::{Instrument, debug_span};
 
 use super::{
     context::{Context, Source},
-    lookup::{Found, Lookup},
+    lookup::{Lookup, Stored},
     upstream::{Hints, Upstream},
     write::WriteJob,
 };
-use crate::{Error, Reason};
+use crate::{Error, stats::Tier};
 
 pub(crate) struct Job(Box<Task>);
 
@@ -42,12 +42,13 @@ impl Job {
         async move {
             let rest = match &*self.0 {
                 Task::Read(lookup) if lookup.needs_only_the_store => {
-                    match lookup.find_stored().await {
-                        Ok(found) if found.is_current => {
-                            lookup.count_hit(found.source);
-                            return Ok(found.value);
+                    let slot = lookup.ask_store().await;
+                    match lookup.accept_at_once(lookup.open(slot)) {
+                        Ok(value) => {
+                            lookup.counters().hit(Tier::Store);
+                            return Ok(value);
                         }
-                        found => self.rest(Some(found), upstream),
+                        Err(stored) => self.rest(Some(stored), upstream),
                     }
                 }
                 _ => self.rest(None, upstream),
@@ -59,14 +60,14 @@ impl Job {
     #[inline(never)]
     fn rest<U: Upstream>(
         &self,
-        found: Option<Result<Found<U::Value>, Reason>>,
+        stored: Option<Stored>,
         upstream: U,
     ) -> Pin<Box<impl Future<Output = Outcome<U>>>> {
         Box::pin(async move {
             match &*self.0 {
                 Task::Read(lookup) => {
                     let span = debug_span!("thrift_cache.read", method = %lookup.read().method);
-                    lookup.run(found, upstream).instrument(span).await.map_err(Failure::Service)
+                    lookup.run(stored, upstream).instrument(span).await.map_err(Failure::Service)
                 }
                 Task::Write(write) => {
                     let span = debug_span!("thrift_cache.write", method = write.method());

@@ -1,13 +1,9 @@
 //! Finds a call's entry in either tier, and decides whether it is fresh.
 
-use std::{
-    any::TypeId,
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::{any::TypeId, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-
+use once_cell::sync::OnceCell;
 use smallvec::SmallVec;
 
 use super::{
@@ -26,7 +22,7 @@ use crate::{
     key::{EntryId, KeyBytes, ScopeId, Scopes},
     policy::Read,
     stats::Counters,
-    store::{Entry, Slot, Stamp, Unreadable},
+    store::{Entry, Getting, Label, Slot, Stamp, Unreadable},
     wire::{self, Protocol},
 };
 
@@ -37,7 +33,7 @@ pub(super) struct Lookup {
     pub route: usize,
     pub key: KeyBytes,
     /// Made on first use, so that no local hit computes a digest.
-    pub id: OnceLock<EntryId>,
+    pub id: OnceCell<EntryId>,
     /// The key under which the client has just missed.
     pub client_key: Option<EntryId>,
     /// The canonical arguments, if tags need them.
@@ -49,6 +45,12 @@ pub(super) struct Lookup {
     pub verify: bool,
     pub context: Context,
 }
+
+/// The store's entry for a call, not yet checked against the ledger.
+pub(super) type Stored = Result<Entry, Reason>;
+
+/// The clock at which a result is known to be fresh, and the ledger's time.
+type Vouched = (u64, LedgerTime);
 
 /// An entry that no write has invalidated. It may have expired.
 pub(super) struct Found<V> {
@@ -67,32 +69,39 @@ impl<V> Found<V> {
 }
 
 impl Lookup {
+    #[inline]
     pub fn engine(&self) -> &Arc<Engine> {
         &self.binding.engine
     }
 
+    #[inline]
     pub fn route(&self) -> &ReadRoute {
         &self.binding.reads[self.route]
     }
 
+    #[inline]
     pub fn read(&self) -> &Read {
         &self.route().read
     }
 
+    #[inline]
     pub fn counters(&self) -> &Counters {
         &self.route().counters
     }
 
+    #[inline]
     pub fn id(&self) -> &EntryId {
         self.id.get_or_init(|| EntryId::of(&self.key.bytes, self.key.identity))
     }
 
     /// Whether the client has just looked for this very entry. The server then leaves its own
     /// local tier out: answering from there would keep an evicted entry from every client.
+    #[inline]
     pub fn client_missed(&self) -> bool {
         self.client_key.is_some_and(|key| key == *self.id())
     }
 
+    #[inline]
     fn local_tier(&self) -> Option<&LocalTier> {
         Some(&self.engine().settings.local).filter(|local| local.is_on() && !self.client_missed())
     }
@@ -102,35 +111,44 @@ impl Lookup {
     }
 
     /// The scopes that every entry under this key has, which are therefore not stored.
+    #[inline]
     pub fn implied_scopes(&self) -> [ScopeId; 4] {
         let read = self.read();
         [ScopeId::NAMESPACE, read.service_scope, read.method_scope, ScopeId::key(&self.id().digest)]
     }
 
-    pub fn scopes_with(&self, listed: &[ScopeId]) -> Scopes {
-        let mut scopes = Scopes::from_slice(&self.implied_scopes());
-        scopes.extend_from_slice(listed);
-        scopes
+    #[inline]
+    pub fn scopes_with(&self, listed: impl Iterator<Item = ScopeId>) -> Scopes {
+        self.implied_scopes().into_iter().chain(listed).collect()
     }
 
     /// Applies the rule, by the mirror if it can tell and by the ledger if not. `now` is no
-    /// earlier than the call's start. Returns the clock at which the result is known to be fresh.
+    /// earlier than the call's start.
     pub async fn vouch(
         &self,
         now: Moment,
         stamp: Stamp,
         scopes: &[ScopeId],
-    ) -> Result<(u64, LedgerTime), Reason> {
-        let engine = self.engine();
-        match engine.reader.judge(now, stamp, scopes) {
-            Verdict::Fresh(clock, time) if self.binding.uses_mirror() => Ok((clock, time)),
-            Verdict::Stale => Err(Reason::Invalidated),
-            _ => {
-                let standing = engine.ledger.probe(scopes).await?;
-                let confirmed =
-                    (standing.head.stamp.clock, LedgerTime::observed(now, standing.head.now_ms));
-                standing.confirms(stamp).then_some(confirmed).ok_or(Reason::Invalidated)
-            }
+    ) -> Result<Vouched, Reason> {
+        if let Some(verdict) = self.vouch_by_mirror(now, stamp, scopes) {
+            return verdict;
+        }
+        let standing = self.engine().ledger.probe(scopes).await?;
+        let vouched = (standing.head.stamp.clock, LedgerTime::observed(now, standing.head.now_ms));
+        standing.confirms(stamp).then_some(vouched).ok_or(Reason::Invalidated)
+    }
+
+    #[inline]
+    fn vouch_by_mirror(
+        &self,
+        now: Moment,
+        stamp: Stamp,
+        scopes: &[ScopeId],
+    ) -> Option<Result<Vouched, Reason>> {
+        match self.engine().reader.judge(now, stamp, scopes) {
+            Verdict::Fresh(clock, time) if self.binding.uses_mirror() => Some(Ok((clock, time))),
+            Verdict::Stale => Some(Err(Reason::Invalidated)),
+            _ => None,
         }
     }
 
@@ -176,16 +194,19 @@ impl Lookup {
         })
     }
 
-    pub fn find_stored<V: Payload>(&self) -> impl Future<Output = Result<Found<V>, Reason>> {
-        self.accept(self.engine().entries.get(&self.id().digest))
+    pub async fn find_stored<V: Payload>(&self) -> Result<Found<V>, Reason> {
+        self.accept(self.open(self.ask_store().await)).await
     }
 
-    /// Checks and decodes what the store held, and keeps it in the local tier.
-    pub async fn accept<V: Payload>(
-        &self,
-        slot: impl Future<Output = Result<Slot, Error>>,
-    ) -> Result<Found<V>, Reason> {
-        let entry = match slot.await? {
+    #[inline]
+    pub fn ask_store(&self) -> Getting {
+        self.engine().entries.get(&self.id().digest)
+    }
+
+    /// This call's entry, from what the store held.
+    #[inline]
+    pub fn open(&self, slot: Result<Slot, Error>) -> Result<Entry, Reason> {
+        let entry = match slot? {
             Slot::Empty => return Err(Reason::Absent),
             Slot::Foreign => return Err(Reason::Damaged),
             Slot::Bytes(bytes) => Entry::decode(bytes).map_err(|fault| match fault {
@@ -193,24 +214,54 @@ impl Lookup {
                 Unreadable::UnknownFormat => Reason::UnknownFormat,
             })?,
         };
-        if entry.guard != self.id().guard {
+        if entry.label.guard != self.id().guard {
             return Err(Reason::Collision);
         }
         self.route().unfilled.filled();
-        let scopes = self.scopes_with(&entry.scopes);
-        let now = Moment::now();
-        let (clock, time) = self.vouch(now, entry.stamp, &scopes).await?;
-        let expires = time.to_moment(entry.stored_ms + entry.ttl_ms);
-        let stamp = Stamp { clock, ..entry.stamp };
-        let from = self.provenance(stamp, scopes, expires, Duration::from_millis(entry.ttl_ms));
-        let encoded = self.local_tier().map(|_| entry.result.clone());
-        let value = self.decode::<V>(entry.result)?;
-        if let Some(encoded) = encoded {
-            self.keep(&from, &encoded, || Ok(value.clone()));
-        }
+        Ok(entry)
+    }
+
+    /// Applies the rule to a stored entry, decodes it, and keeps it in the local tier.
+    pub async fn accept<V: Payload>(&self, entry: Stored) -> Result<Found<V>, Reason> {
+        let entry = entry?;
+        let (scopes, now) = (self.scopes_with(entry.scopes()), Moment::now());
+        let vouched = self.vouch(now, entry.label.stamp, &scopes).await?;
+        let from = self.provenance_of(&entry.label, scopes, vouched);
+        let value = self.adopt(entry, &from)?;
         Ok(Found { value, is_current: now < from.refresh_at, from, source: Source::Store })
     }
 
+    /// Accepts an entry that needs neither the ledger nor a refresh, and hands any other back.
+    #[inline]
+    pub fn accept_at_once<V: Payload>(&self, entry: Stored) -> Result<V, Stored> {
+        let entry = entry.map_err(Err)?;
+        let (scopes, now) = (self.scopes_with(entry.scopes()), Moment::now());
+        let Some(Ok(vouched)) = self.vouch_by_mirror(now, entry.label.stamp, &scopes) else {
+            return Err(Ok(entry));
+        };
+        let from = self.provenance_of(&entry.label, scopes, vouched);
+        if now < from.refresh_at { self.adopt(entry, &from).map_err(Err) } else { Err(Ok(entry)) }
+    }
+
+    #[inline]
+    fn adopt<V: Payload>(&self, entry: Entry, from: &Provenance) -> Result<V, Reason> {
+        let result = entry.into_result().ok_or(Reason::Damaged)?;
+        if self.local_tier().is_none() {
+            return self.decode(result);
+        }
+        let value = self.decode::<V>(result.clone())?;
+        self.keep(from, &result, || Ok(value.clone()));
+        Ok(value)
+    }
+
+    #[inline]
+    fn provenance_of(&self, label: &Label, scopes: Scopes, (clock, time): Vouched) -> Provenance {
+        let expires = time.to_moment(label.stored_ms + label.ttl_ms);
+        let stamp = Stamp { clock, ..label.stamp };
+        self.provenance(stamp, scopes, expires, Duration::from_millis(label.ttl_ms))
+    }
+
+    #[inline]
     pub fn provenance(
         &self,
         stamp: Stamp,

@@ -18,14 +18,10 @@ use super::{
 use crate::{
     Reason,
     clock::Moment,
-    engine::{
-        Engine,
-        freshness::Verdict,
-        local::LocalKey,
-    },
+    engine::{Engine, freshness::Verdict, local::LocalKey},
     key::{ADDRESS, Call, EntryId, Header, KeyBytes, is_tracing, push_part},
     limits::MAX_REQUEST_BYTES,
-    stats::Passed,
+    stats::{Passed, Tier},
     wire::{self, Protocol},
 };
 
@@ -207,19 +203,24 @@ impl Binding {
         }
         // Read first, so that the wait for the clock hides the wait for the key's bytes.
         let now = Moment::now();
-        let found = settings.local.with::<V, _>(key, #[inline(always)] |kept| {
-            let Verdict::Fresh(clock, _) = reader.judge(now, kept.stamp(), kept.scopes()) else {
-                return None;
-            };
-            let value = kept.value::<V>().filter(|_| now < kept.quiet_until.get())?;
-            kept.confirmed_at(clock);
-            route.counters.local_hit();
-            if has_context {
-                Context::tell_of_local_hit(&settings.namespace, kept);
-            }
-            *hit = Some(value.clone());
-            Some(Local::Hit)
-        });
+        let found = settings.local.with::<V, _>(
+            key,
+            #[inline(always)]
+            |kept| {
+                let Verdict::Fresh(clock, _) = reader.judge(now, kept.stamp(), kept.scopes())
+                else {
+                    return None;
+                };
+                let value = kept.value::<V>().filter(|_| now < kept.quiet_until.get())?;
+                kept.confirmed_at(clock);
+                route.counters.hit(Tier::Local);
+                if has_context {
+                    Context::tell_of_local_hit(&settings.namespace, kept);
+                }
+                *hit = Some(value.clone());
+                Some(Local::Hit)
+            },
+        );
         found.map_or(Local::Absent, |served| served.unwrap_or(Local::Doubtful))
     }
 

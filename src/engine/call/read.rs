@@ -6,14 +6,14 @@ use super::{
     context::{Context, Source, acknowledge_control},
     fill::Purpose,
     flight::{Landing, Seat},
-    lookup::{Found, Lookup},
+    lookup::{Found, Lookup, Stored},
     upstream::{Detached, Hints, Order, Payload, Upstream},
 };
 use crate::{
     Reason,
     clock::Moment,
     engine::local::Provenance,
-    stats::{Event, Passed},
+    stats::{Event, Passed, Tier},
     store::Slot,
 };
 
@@ -40,17 +40,17 @@ impl<V> From<Found<V>> for Answer<V> {
 }
 
 impl Lookup {
-    /// `found` is the first look, if it has been made.
+    /// `stored` is the first look, if it has been made.
     pub async fn run<U: Upstream>(
         &self,
-        found: Option<Result<Found<U::Value>, Reason>>,
+        stored: Option<Stored>,
         upstream: U,
     ) -> Result<U::Value, U::Error> {
         if let Some(trace) = &self.context.trace {
             trace.open(&self.engine().settings.namespace);
         }
         self.check_client_key();
-        let mut answer = self.answer(found, upstream).await?;
+        let mut answer = self.answer(stored, upstream).await?;
         let expired = answer.source != Source::Service
             && !self.read().grace().is_zero()
             && answer.from.as_ref().is_some_and(|from| from.expires <= Moment::now());
@@ -80,7 +80,7 @@ impl Lookup {
 
     async fn answer<U: Upstream>(
         &self,
-        found: Option<Result<Found<U::Value>, Reason>>,
+        stored: Option<Stored>,
         upstream: U,
     ) -> Result<Answer<U::Value>, U::Error> {
         if self.refresh || self.read().rule.shadow {
@@ -90,8 +90,8 @@ impl Lookup {
         let rule = &self.read().rule;
         let is_gone =
             self.client_missed() && rule.refresh_ahead.is_zero() && self.read().grace().is_zero();
-        let found = match found {
-            Some(found) => found,
+        let found = match stored {
+            Some(stored) => self.accept(stored).await,
             None => self.find(is_gone).await,
         };
         match found {
@@ -118,16 +118,8 @@ impl Lookup {
         answer
     }
 
-    pub fn count_hit(&self, source: Source) {
-        self.counters().count(if source == Source::Local {
-            Event::LocalHit
-        } else {
-            Event::StoreHit
-        });
-    }
-
     pub fn hit<V>(&self, found: Found<V>) -> Answer<V> {
-        self.count_hit(found.source);
+        self.counters().hit(if found.source == Source::Local { Tier::Local } else { Tier::Store });
         found.into()
     }
 
@@ -299,7 +291,7 @@ impl Lookup {
 
     async fn probe_for_fill(&self) {
         let unfilled = &self.route().unfilled;
-        match self.engine().entries.get(&self.id().digest).await {
+        match self.ask_store().await {
             Ok(Slot::Bytes(_)) => unfilled.filled(),
             Ok(_) if unfilled.still_absent() => tracing::warn!(
                 namespace = self.engine().settings.namespace,

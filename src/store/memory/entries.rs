@@ -10,7 +10,8 @@ use crate::{
     clock::Moment,
     key::{Digest, ScopeId},
     store::{
-        CLAIM, Claim, ClaimUpdate, Entries, Entry, NewEntry, Pending, Slot, Stamp, Usage, WAIVER,
+        CLAIM, Claim, ClaimUpdate, Entries, Getting, Label, NewEntry, Pending, Slot, Stamp, Usage,
+        WAIVER,
     },
 };
 
@@ -53,8 +54,8 @@ impl MemoryEntries {
 }
 
 impl Entries for MemoryEntries {
-    fn get<'a>(&'a self, key: &'a Digest) -> Pending<'a, Slot> {
-        done(self.slot(key))
+    fn get(&self, key: &Digest) -> Getting {
+        Getting::ready(Ok(self.slot(key)))
     }
 
     fn claim<'a>(&'a self, key: &'a Digest) -> Pending<'a, (Claim, Slot)> {
@@ -91,7 +92,7 @@ impl Entries for MemoryEntries {
 
     fn sweep(&self, method: ScopeId, invalidated: Stamp) -> Pending<'_, ()> {
         let survives = move |bytes: &[u8]| {
-            Entry::stamp_of(bytes).is_some_and(|stamp| stamp.reaches(invalidated))
+            Label::read(bytes).is_some_and(|(label, _)| label.stamp.reaches(invalidated))
         };
         let listed = self.entries.iter().filter(move |(_, stored)| stored.method == method);
         Box::pin(async move {

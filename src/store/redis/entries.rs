@@ -8,10 +8,9 @@ use std::{
 
 use futures::future::{try_join, try_join_all};
 use redis::{Cmd, FromRedisValue, Value, cmd};
-use smallvec::SmallVec;
 
 use super::{
-    lane::Work,
+    batch::{Call, Name, Work},
     node::{Node, Via},
     script::Script,
     topology::Topology,
@@ -20,8 +19,8 @@ use crate::{
     Error,
     key::{Digest, ScopeId},
     store::{
-        CLAIM, Claim, ClaimUpdate, Entries, NewEntry, Pending, STAMP_OFFSET, Slot, Stamp, Usage,
-        WAIVER,
+        CLAIM, Claim, ClaimUpdate, Entries, Getting, NewEntry, Pending, STAMP_OFFSET, Slot, Stamp,
+        Usage, WAIVER,
     },
 };
 
@@ -50,12 +49,11 @@ const INDEX_GRACE: Duration = Duration::from_secs(60);
 const FETCHING: &[u8] = b"fetching";
 const WAIVED: &[u8] = b"waived";
 
-type Name = SmallVec<[u8; 64]>;
-
 pub(crate) struct RedisEntries {
     topology: Arc<Topology>,
     prefix: String,
-    mget: Arc<Cmd>,
+    /// The prefix, and room for a key.
+    blank_name: Vec<u8>,
 }
 
 /// A method's SET. In Cluster it lives apart from the ledger and from other methods' sets.
@@ -74,25 +72,17 @@ fn ms(span: Duration) -> u64 {
     span.as_millis() as u64
 }
 
-fn slot(node: &Node, reply: Value) -> Result<Slot, Error> {
-    match reply {
-        Value::BulkString(bytes) => Ok(Slot::Bytes(bytes)),
-        Value::ServerError(error) if error.code() == "WRONGTYPE" => Ok(Slot::Foreign),
-        other => node.parse::<()>(other).map(|()| Slot::Empty),
-    }
-}
-
 impl RedisEntries {
     pub(super) fn new(topology: Arc<Topology>, name: &str) -> Self {
-        Self { topology, prefix: format!("tc:{name}:"), mget: Arc::new(cmd("MGET")) }
+        let prefix = format!("tc:{name}:");
+        Self { topology, blank_name: [prefix.as_bytes(), &[0; 32]].concat(), prefix }
     }
 
+    #[inline]
     fn name(&self, key: &Digest) -> Name {
-        let mut digits = [0; 32];
+        let mut name = Name::from_slice(&self.blank_name);
         // The lengths match, so this cannot fail.
-        let _ = hex::encode_to_slice(key, &mut digits);
-        let mut name = Name::from_slice(self.prefix.as_bytes());
-        name.extend_from_slice(&digits);
+        let _ = hex::encode_to_slice(key, &mut name[self.prefix.len()..]);
         name
     }
 
@@ -237,25 +227,14 @@ fn select<'a>(keys: &'a [Digest], numbers: &[u64], wanted: u64) -> Vec<&'a [u8]>
 }
 
 impl Entries for RedisEntries {
-    fn get<'a>(&'a self, key: &'a Digest) -> Pending<'a, Slot> {
-        Box::pin(async move {
-            let name = self.name(key);
-            let sent = self.topology.with_node(&name, |node| {
-                // Cluster refuses an `MGET` across slots.
-                let work = match self.topology.is_cluster() {
-                    true => Work::Commands(vec![cmd("GET").arg(&name[..]).take()]),
-                    false => Work::Argument(self.mget.clone(), Name::from_slice(&name)),
-                };
-                node.send(Via::Caller, work)
-            });
-            let reply = match sent?.await? {
-                Value::BulkString(bytes) => return Ok(Slot::Bytes(bytes)),
-                Value::Nil => return Ok(Slot::Empty),
-                Value::Array(mut replies) => replies.pop().unwrap_or_default(),
-                reply => reply,
-            };
-            slot(&*self.topology.node(&name)?, reply)
-        })
+    fn get(&self, key: &Digest) -> Getting {
+        let name = self.name(key);
+        let get = if self.topology.is_cluster() { Call::LoneGet } else { Call::SharedGet };
+        let routes = self.topology.routes.load();
+        match routes.node(&name) {
+            Ok(node) => node.queue(Via::Caller, |answer| get(name, answer)),
+            Err(error) => Getting::ready(Err(error)),
+        }
     }
 
     fn claim<'a>(&'a self, key: &'a Digest) -> Pending<'a, (Claim, Slot)> {
@@ -278,7 +257,7 @@ impl Entries for RedisEntries {
                 Value::BulkString(state) if state == FETCHING => Claim::Taken,
                 _ => Claim::Waived,
             };
-            Ok((claim, slot(&node, entry)?))
+            Ok((claim, node.dialer.slot(entry)?))
         })
     }
 

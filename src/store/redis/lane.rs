@@ -1,18 +1,20 @@
 //! One held connection: it batches the calls that are waiting, and is their circuit breaker.
 
-use std::{collections::VecDeque, future::ready, pin::pin, sync::Arc, time::Duration};
+use std::{collections::VecDeque, future::ready, pin::pin, time::Duration};
 
 use futures::{StreamExt, stream::FuturesOrdered};
-use redis::{Cmd, Pipeline, Value, aio::MultiplexedConnection};
-use smallvec::SmallVec;
+use redis::{Pipeline, Value, aio::MultiplexedConnection};
 use tokio::{
     runtime::Handle,
-    sync::{mpsc, oneshot},
+    sync::mpsc,
     task::yield_now,
     time::{Instant, sleep},
 };
 
-use super::node::{Dialer, Via};
+use super::{
+    batch::{Batch, Call, fail},
+    node::{Dialer, Via},
+};
 use crate::Error;
 
 const QUEUE: usize = 1 << 16;
@@ -26,19 +28,6 @@ const BATCH_BYTES: usize = 128 << 10;
 const BATCHES_IN_FLIGHT: usize = 4;
 
 const REDIAL_PAUSE: Duration = Duration::from_millis(100);
-
-pub(super) enum Work {
-    /// Answered with an array of their replies.
-    Commands(Vec<Cmd>),
-    /// One more argument to a command, such as `MGET`, that answers each of its arguments.
-    Argument(Arc<Cmd>, SmallVec<[u8; 64]>),
-}
-
-struct Call {
-    work: Work,
-
-    reply: oneshot::Sender<Result<Value, Error>>,
-}
 
 #[derive(Clone)]
 pub(super) struct Lane(mpsc::Sender<Call>);
@@ -54,11 +43,10 @@ impl Lane {
         !self.0.is_closed()
     }
 
-    /// The reply's sender is dropped if the queue is full.
-    pub fn push(&self, work: Work) -> oneshot::Receiver<Result<Value, Error>> {
-        let (reply, receiver) = oneshot::channel();
-        let _ = self.0.try_send(Call { work, reply });
-        receiver
+    /// The call is dropped if the queue is full.
+    #[inline]
+    pub fn push(&self, call: Call) {
+        let _ = self.0.try_send(call);
     }
 }
 
@@ -166,8 +154,8 @@ impl Driver {
             async move { connection.send_packed_commands(&commands, 0, commands.len()).await }
         };
         // One connection answers in order, so the first batch is always the next one answered.
-        let (mut out, mut replies) = (VecDeque::<Batch>::new(), FuturesOrdered::new());
-        let mut answered = VecDeque::new();
+        let (mut out, mut replies) = (VecDeque::<Sent>::new(), FuturesOrdered::new());
+        let mut answered = VecDeque::<(Sent, Vec<Value>)>::new();
         let (mut waiting, mut limit) = (std::mem::take(&mut self.resend), BATCH / 8);
         let mut is_resend = true;
         // Emptied lists of calls, so that a batch does not grow a new one.
@@ -176,75 +164,88 @@ impl Driver {
         // call a system call.
         let mut watchdog = pin!(sleep(self.timeout));
         let mut is_overdue = false;
-        // This many calls at the front of the queue have waited since then. Timing each call
-        // would cost each a clock read.
-        let (mut left_behind, mut left_at) = (0_usize, Instant::now());
+        let mut left_behind = (0, Instant::now());
         let broken = loop {
             if !waiting.is_empty() {
-                let (batch, commands) = Batch::new(
-                    std::mem::replace(&mut waiting, spare.pop().unwrap_or_default()),
-                    is_resend,
-                );
-                out.push_back(batch);
+                let calls = std::mem::replace(&mut waiting, spare.pop().unwrap_or_default());
+                let (batch, commands) = Batch::new(calls);
+                out.push_back(Sent { batch, at: Instant::now(), is_resend });
                 replies.push_back(send(commands));
             }
             is_resend = false;
+            let has_room = out.len() < BATCHES_IN_FLIGHT;
             tokio::select! {
-                                        biased;
-                                        count = self.queue.recv_many(&mut waiting, limit), if out.len() < BATCHES_IN_FLIGHT => {
-                                            if count == 0 { return None; }
-                                            // A Redis that is slow but answers must not build up a queue that reads wait in.
-                    left_behind = left_behind.saturating_sub(count);
-                    if left_behind > 0 && left_at.elapsed() > self.timeout {
-                        let late = std::iter::from_fn(|| self.queue.try_recv().ok()).take(left_behind);
-                        fail(late, &self.dialer.silent(self.timeout));
-                        left_behind = 0;
+                biased;
+                count = self.queue.recv_many(&mut waiting, limit), if has_room => {
+                    if count == 0 {
+                        return None;
                     }
-                    if left_behind == 0 {
-                        (left_behind, left_at) = (self.queue.len(), Instant::now());
-                    }
+                    self.shed_late_calls(count, &mut left_behind);
                 }
                 Some(reply) = replies.next() => match reply {
-                                            Ok(values) => {
-                                                answered.extend(out.pop_front().map(|batch| (batch, values)));
-                                                is_overdue = false;
-                                            }
-                                            Err(error) => break Broken::Closed(self.dialer.fault(&error)),
-                                        },
-                                        () = ready(()), if !answered.is_empty() => {
-                                            let (batch, values) = answered.pop_front()?;
-                                            latency.record(batch.sent.elapsed());
-                                            let bytes = values.iter().map(size).sum::<usize>().max(1);
-                                            limit = (BATCH_BYTES * batch.calls.len() / bytes).clamp(1, BATCH.min(limit * 2));
-                                            spare.push(batch.deliver(values));
-            // Its callers' next calls go out first, so that Redis works while they do.
-                                            if !answered.is_empty() {
-                                                yield_now().await;
-                                            }
-                                        }
-                                        () = &mut watchdog, if !out.is_empty() => {
-                                            let deadline = out.front()?.sent + self.timeout;
-                                            if Instant::now() < deadline {
-                                                watchdog.as_mut().reset(deadline);
-                                            } else if std::mem::replace(&mut is_overdue, true) {
-                                                break Broken::Silent;
-                                            } else {
-                                                // A reply that arrived while the runtime was busy still counts.
-                                                yield_now().await;
-                                            }
-                                        }
-                                    }
+                    Ok(values) => {
+                        answered.extend(out.pop_front().map(|sent| (sent, values)));
+                        is_overdue = false;
+                    }
+                    Err(error) => break Broken::Closed(self.dialer.fault(&error)),
+                },
+                () = ready(()), if !answered.is_empty() => {
+                    let (Sent { batch, at, .. }, values) = answered.pop_front()?;
+                    latency.record(at.elapsed());
+                    let bytes = values.iter().map(size).sum::<usize>().max(1);
+                    limit = (BATCH_BYTES * batch.calls.len() / bytes).clamp(1, BATCH.min(limit * 2));
+                    spare.push(batch.deliver(values, &self.dialer));
+                    // Its callers' next calls go out first, so that Redis works while they do.
+                    if !answered.is_empty() {
+                        yield_now().await;
+                    }
+                }
+                () = &mut watchdog, if !out.is_empty() => {
+                    let deadline = out.front()?.at + self.timeout;
+                    if Instant::now() < deadline {
+                        watchdog.as_mut().reset(deadline);
+                    } else if std::mem::replace(&mut is_overdue, true) {
+                        break Broken::Silent;
+                    } else {
+                        // A reply that arrived while the runtime was busy still counts.
+                        yield_now().await;
+                    }
+                }
+            }
         };
-        answered.into_iter().for_each(|(batch, values)| drop(batch.deliver(values)));
-        for Batch { calls, is_resend, .. } in out {
+        for (sent, values) in answered {
+            sent.batch.deliver(values, &self.dialer);
+        }
+        for Sent { batch, is_resend, .. } in out {
             match &broken {
-                Broken::Closed(_) if !is_resend => self.resend.extend(calls),
-                Broken::Closed(error) => fail(calls, error),
-                Broken::Silent => fail(calls, &self.dialer.silent(self.timeout)),
+                Broken::Closed(_) if !is_resend => self.resend.extend(batch.calls),
+                Broken::Closed(error) => fail(batch.calls, error),
+                Broken::Silent => fail(batch.calls, &self.dialer.silent(self.timeout)),
             }
         }
         Some(broken)
     }
+
+    /// A Redis that is slow but answers must not build up a queue that reads wait in.
+    ///
+    /// The first `count` calls in the queue have waited `since` then, less those just `taken`.
+    /// Timing each call would cost each a clock read.
+    fn shed_late_calls(&mut self, taken: usize, (count, since): &mut (usize, Instant)) {
+        *count = count.saturating_sub(taken);
+        if *count > 0 && since.elapsed() > self.timeout {
+            let late = std::iter::from_fn(|| self.queue.try_recv().ok());
+            fail(late.take(std::mem::take(count)), &self.dialer.silent(self.timeout));
+        }
+        if *count == 0 {
+            (*count, *since) = (self.queue.len(), Instant::now());
+        }
+    }
+}
+
+struct Sent {
+    batch: Batch,
+    at: Instant,
+    is_resend: bool,
 }
 
 fn size(reply: &Value) -> usize {
@@ -252,72 +253,5 @@ fn size(reply: &Value) -> usize {
         Value::BulkString(bytes) => bytes.len(),
         Value::Array(replies) => replies.iter().map(size).sum(),
         _ => 0,
-    }
-}
-
-fn fail(calls: impl IntoIterator<Item = Call>, error: &Error) {
-    for call in calls {
-        let _ = call.reply.send(Err(error.clone()));
-    }
-}
-
-/// Calls that were sent together: first the plain commands, then one for each kind of argument.
-struct Batch {
-    calls: Vec<Call>,
-    sent: Instant,
-    is_resend: bool,
-    merged: SmallVec<[Arc<Cmd>; 2]>,
-}
-
-impl Batch {
-    fn new(calls: Vec<Call>, is_resend: bool) -> (Self, Pipeline) {
-        let mut commands = Pipeline::new();
-        let mut merged = SmallVec::<[(&Arc<Cmd>, Cmd); 2]>::new();
-        for call in &calls {
-            match &call.work {
-                Work::Commands(plain) => plain.iter().for_each(|command| {
-                    commands.add_command(command.clone());
-                }),
-                Work::Argument(start, argument) => {
-                    let known = merged.iter().position(|(other, _)| Arc::ptr_eq(other, start));
-                    let at = known.unwrap_or_else(|| {
-                        merged.push((start, Cmd::clone(start)));
-                        merged.len() - 1
-                    });
-                    merged[at].1.arg(&argument[..]);
-                }
-            }
-        }
-        let merged = merged.into_iter().map(|(start, command)| {
-            commands.add_command(command);
-            start.clone()
-        });
-        let merged = merged.collect();
-        (Self { calls, sent: Instant::now(), is_resend, merged }, commands)
-    }
-
-    /// Returns its list of calls, empty.
-    fn deliver(mut self, mut replies: Vec<Value>) -> Vec<Call> {
-        let merged = replies.drain(replies.len().saturating_sub(self.merged.len())..);
-        let merged = merged.map(|reply| reply.into_sequence().map(Vec::into_iter));
-        let mut merged: SmallVec<[_; 2]> = merged.collect();
-        let mut plain = replies.into_iter();
-        for Call { work, reply } in self.calls.drain(..) {
-            let value = match work {
-                Work::Commands(commands) => {
-                    Value::Array(plain.by_ref().take(commands.len()).collect())
-                }
-                Work::Argument(start, _) => {
-                    let at = self.merged.iter().position(|other| Arc::ptr_eq(other, &start));
-                    match at.and_then(|at| merged.get_mut(at)) {
-                        Some(Ok(answers)) => answers.next().unwrap_or_default(),
-                        Some(Err(error)) => error.clone(),
-                        None => Value::Nil,
-                    }
-                }
-            };
-            let _ = reply.send(Ok(value));
-        }
-        self.calls
     }
 }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use redis::{Cmd, FromRedisValue, Value, aio::MultiplexedConnection};
 
 use super::{
-    lane::Work,
+    batch::Work,
     node::{Node, Via},
     script::Script,
     topology::Topology,

@@ -1,6 +1,7 @@
 //! The Redis back end: one server, Sentinel or Cluster.
 
 mod address;
+mod batch;
 mod discovery;
 mod entries;
 mod lane;

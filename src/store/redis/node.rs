@@ -8,8 +8,14 @@ use deadpool_redis::{Connection, Pool};
 use redis::{Cmd, RedisError, Value, aio::MultiplexedConnection};
 use tokio::runtime::{Handle, Id};
 
-use super::lane::{Lane, Work};
-use crate::{Error, ErrorKind};
+use super::{
+    batch::{Call, Work},
+    lane::Lane,
+};
+use crate::{
+    Error, ErrorKind,
+    store::{Answer, Awaited, Slot},
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -76,6 +82,17 @@ impl Dialer {
         Ok(connection)
     }
 
+    /// Reads the reply to a `GET`.
+    #[inline]
+    pub fn slot(&self, reply: Value) -> Result<Slot, Error> {
+        match reply {
+            Value::BulkString(bytes) => Ok(Slot::Bytes(bytes)),
+            Value::ServerError(error) if error.code() == "WRONGTYPE" => Ok(Slot::Foreign),
+            Value::ServerError(error) => Err(self.fault(&error.into())),
+            _ => Ok(Slot::Empty),
+        }
+    }
+
     pub fn silent(&self, timeout: Duration) -> Error {
         Error::store(format!("{} did not answer within {timeout:?}", self.name))
     }
@@ -118,20 +135,23 @@ impl Node {
     }
 
     /// Queues `work` at once. An error reply is a value, not an `Err`.
-    pub fn send(&self, via: Via, work: Work) -> impl Future<Output = Result<Value, Error>> + use<> {
+    pub fn send(&self, via: Via, work: Work) -> Awaited<Value> {
+        self.queue(via, |answer| Call::Work(work, answer))
+    }
+
+    #[inline]
+    pub fn queue<T>(&self, via: Via, call: impl FnOnce(Answer<T>) -> Call) -> Awaited<T> {
         let runtime = match via {
             Via::Caller => Handle::try_current().map(|runtime| runtime.id()).ok(),
             Via::Control => None,
         };
         let runtime = runtime.unwrap_or_else(|| self.timing.background.id());
-        let reply =
-            match self.lanes.load().iter().find(|(id, lane)| *id == runtime && lane.is_open()) {
-                Some((_, lane)) => lane.push(work),
-                None => self.open(runtime).push(work),
-            };
-        async {
-            reply.await.unwrap_or_else(|_| Err(Error::store("too many Redis calls are waiting")))
+        let (answer, awaited) = Awaited::new();
+        match self.lanes.load().iter().find(|(id, lane)| *id == runtime && lane.is_open()) {
+            Some((_, lane)) => lane.push(call(answer)),
+            None => self.open(runtime).push(call(answer)),
         }
+        awaited
     }
 
     /// The replies to `commands`, which run in order on one connection.

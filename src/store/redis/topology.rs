@@ -37,6 +37,22 @@ pub(super) struct Routes {
     pub ledger: Result<(Arc<Node>, Option<Moment>), Error>,
 }
 
+impl Routes {
+    /// The server of the keys that hash like `tag`.
+    #[inline]
+    pub fn node(&self, tag: &[u8]) -> Result<&Arc<Node>, Error> {
+        let at = match self.ranges.len() {
+            0 | 1 => 0,
+            _ => {
+                let slot = slot(tag);
+                self.ranges.partition_point(|(last, _)| *last < slot)
+            }
+        };
+        let range = self.ranges.get(at).ok_or_else(|| Error::store("no Redis primary is known"))?;
+        Ok(&range.1)
+    }
+}
+
 pub(super) struct Topology {
     pub routes: ArcSwap<Routes>,
     /// Told of each change of `routes`.
@@ -81,28 +97,8 @@ impl Topology {
         if self.deployment == Deployment::Single { Duration::ZERO } else { TRUST + NEWS }
     }
 
-    /// Gives `using` the server of the keys that hash like `tag`.
-    #[inline]
-    pub fn with_node<T>(
-        &self,
-        tag: &[u8],
-        using: impl FnOnce(&Arc<Node>) -> T,
-    ) -> Result<T, Error> {
-        let routes = self.routes.load();
-        let at = match routes.ranges.len() {
-            0 | 1 => 0,
-            _ => {
-                let slot = slot(tag);
-                routes.ranges.partition_point(|(last, _)| *last < slot)
-            }
-        };
-        let (_, node) =
-            routes.ranges.get(at).ok_or_else(|| Error::store("no Redis primary is known"))?;
-        Ok(using(node))
-    }
-
     pub fn node(&self, tag: &[u8]) -> Result<Arc<Node>, Error> {
-        self.with_node(tag, Arc::clone)
+        self.routes.load().node(tag).cloned()
     }
 
     /// The ledger's server, if it is trusted now.

@@ -2,7 +2,9 @@
 
 use crate::{
     key::{Digest, ScopeId},
-    store::{Claim, ClaimUpdate, Entries, NewEntry, Pending, Slot, Stamp, Usage, memory::done},
+    store::{
+        Claim, ClaimUpdate, Entries, Getting, NewEntry, Pending, Slot, Stamp, Usage, memory::done,
+    },
 };
 
 pub(crate) struct NoEntries;
@@ -12,8 +14,8 @@ impl Entries for NoEntries {
         false
     }
 
-    fn get<'a>(&'a self, _: &'a Digest) -> Pending<'a, Slot> {
-        done(Slot::Empty)
+    fn get(&self, _: &Digest) -> Getting {
+        Getting::ready(Ok(Slot::Empty))
     }
 
     fn claim<'a>(&'a self, _: &'a Digest) -> Pending<'a, (Claim, Slot)> {
