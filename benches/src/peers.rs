@@ -102,13 +102,9 @@ fn tower_http_cache<B: tower_http_cache::backend::CacheBackend>(
     let mut service =
         tower_http_cache::CacheLayer::builder(backend).ttl(LONG).build().layer(handler);
     async move |id| {
-        let request = http::Request::get(format!("/{id}")).body(()).unwrap();
-        let response = ServiceExt::<http::Request<()>>::ready(&mut service)
-            .await
-            .unwrap()
-            .call(request)
-            .await
-            .unwrap();
+        let ready = ServiceExt::<http::Request<()>>::ready(&mut service).await.unwrap();
+        let response =
+            ready.call(http::Request::get(format!("/{id}")).body(()).unwrap()).await.unwrap();
         let body = response.into_body().collect().await.unwrap().to_bytes();
         black_box(postcard::from_bytes::<PlainItem>(&body).unwrap());
     }

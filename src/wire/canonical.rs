@@ -118,21 +118,38 @@ fn unordered<'a>(
 ) -> Result<(), WireError> {
     out.extend_from_slice(&size.to_be_bytes());
     let start = out.len();
-    let mut members = SmallVec::<[(Range<usize>, usize); 16]>::new();
+    let mut members = SmallVec::<[Member; 16]>::new();
     for _ in 0..size {
         let from = out.len();
         value(input, key, out, depth)?;
-        let key_span = from..out.len();
+        let key = from..out.len();
         if let Some(kind) = mapped {
             value(input, kind, out, depth)?;
         }
-        members.push((key_span, out.len()));
+        members.push(Member { lead: 0, key, end: out.len() });
     }
-    if !members.is_sorted_by_key(|(key, _)| &out[key.clone()]) {
-        members.sort_by_key(|(key, _)| &out[key.clone()]);
-        rearrange(out, start, members.into_iter().map(|(key, end)| key.start..end));
+    if members.is_sorted_by_key(|member| &out[member.key.clone()]) {
+        return Ok(());
     }
+    // Padding, so that sixteen bytes can be read from the start of any key.
+    out.extend_from_slice(&[0; 16]);
+    for Member { lead, key, .. } in &mut members {
+        let bytes = out[key.start..].first_chunk().map_or(0, |bytes| u128::from_be_bytes(*bytes));
+        *lead = bytes & !u128::MAX.unbounded_shr(8 * key.len().min(16) as u32);
+    }
+    out.truncate(out.len() - 16);
+    members.sort_by(|one, other| {
+        one.lead.cmp(&other.lead).then_with(|| out[one.key.clone()].cmp(&out[other.key.clone()]))
+    });
+    rearrange(out, start, members.into_iter().map(|member| member.key.start..member.end));
     Ok(())
+}
+
+struct Member {
+    /// The key's first bytes, and then zeros. They decide most comparisons.
+    lead: u128,
+    key: Range<usize>,
+    end: usize,
 }
 
 /// Replaces `out[start..]` with `spans`, which cover it, in their new order.
