@@ -9,7 +9,10 @@ use crate::wire::{self, Protocol};
 /// Why a codec failed.
 pub type CodecError = Box<dyn std::error::Error + Send + Sync>;
 
-/// Encodes and decodes a `T`. Decoding runs on the group's thread.
+/// Encodes and decodes a `T`.
+///
+/// A writer decodes what it is about to store, and refuses it if that fails. All other decoding
+/// runs on the group's thread. A set's members, and a map's keys, must stay distinct when decoded.
 pub trait Codec<T>: Send + Sync + 'static {
     /// The bytes to store.
     fn encode(&self, value: &T) -> Result<Vec<u8>, CodecError>;
@@ -49,7 +52,12 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for Json {
     }
 
     fn decode(&self, bytes: &[u8]) -> Result<T, CodecError> {
-        Ok(serde_json::from_slice(bytes)?)
+        // The parser's own message quotes the value.
+        serde_json::from_slice(bytes).map_err(|error| {
+            let what =
+                if error.is_data() { "the JSON is of another type" } else { "it is not JSON" };
+            format!("{what}, at line {} column {}", error.line(), error.column()).into()
+        })
     }
 }
 

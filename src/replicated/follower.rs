@@ -249,7 +249,12 @@ impl Follower<'_> {
         mut life: Option<u64>,
     ) -> Result<Option<Reading>, zk::Error> {
         let path = format!("{}/{name}", self.shared.paths.objects);
-        let mut reading = Reading { head: None, parts: HashMap::new(), is_whole: life.is_none() };
+        let mut reading = Reading {
+            head: None,
+            folder_version: None,
+            parts: HashMap::new(),
+            is_whole: life.is_none(),
+        };
         let mut wanted = HashSet::new();
         for _ in 0..32 {
             wanted.extend(self.dirty.remove(name).unwrap_or_default());
@@ -258,8 +263,10 @@ impl Follower<'_> {
             let mut last: &[u64] = &[];
             for step in ids.chunks(STEP).chain(ids.is_empty().then_some(last)) {
                 let parts = step.iter().map(|id| stored::part(&folder, *id));
-                let mut nodes = self.session.read(parts.chain([path.clone()])).await?;
+                let mut nodes =
+                    self.session.read(parts.chain([folder.clone(), path.clone()])).await?;
                 reading.head = nodes.pop().flatten();
+                reading.folder_version = nodes.pop().flatten().map(|(_, stat)| stat.version);
                 let contents = nodes.into_iter().map(|node| node.map(|(sealed, _)| sealed));
                 reading.parts.extend(step.iter().copied().zip(contents));
                 last = step;

@@ -81,7 +81,7 @@ impl Group {
         thread.handle().spawn(follower::follow(shared.clone(), queue));
         let inner = Arc::new(Inner { writers: Writers::default(), requests, _thread: thread });
         let group = Self { shared, inner };
-        tolerate_outage(group.refresh(None).await).map(|()| group)
+        tolerate_outage(group.heartbeat().await).map(|()| group)
     }
 
     /// Loads an object, which need not exist, and keeps it current while a handle to it lives.
@@ -95,7 +95,7 @@ impl Group {
         layout: Layout<T>,
     ) -> Result<Replicated<T>, Error> {
         let object = self.register(name, layout)?;
-        tolerate_outage(self.refresh(None).await).map(|()| object)
+        tolerate_outage(self.heartbeat().await).map(|()| object)
     }
 
     fn register<T: Send + Sync + 'static>(
@@ -123,19 +123,20 @@ impl Group {
 
     /// The names that start with `prefix`, in order, without those of expired objects.
     pub async fn list(&self, prefix: &str) -> Result<Vec<String>, Error> {
-        let (now_ms, link) = (self.refresh(None).await?, &self.shared.link);
+        let (now_ms, link) = (self.heartbeat().await?, &self.shared.link);
         let session = link.session().map_err(|error| link.explain(&error))?;
+        // Not the follower's list, which lacks a name between the two events of a `set`.
+        let objects = &self.shared.paths.objects;
+        let mut names = session.children(objects).await.map_err(|error| link.explain(&error))?;
+        names.retain(|name| !name.contains('.') && unescaped(name).starts_with(prefix));
         let mut live = Vec::new();
-        for names in self.names(prefix).chunks(256) {
-            let paths: Vec<_> = names
-                .iter()
-                .map(|name| format!("{}/{}", self.shared.paths.objects, escape(name)))
-                .collect();
+        for names in names.chunks(256) {
+            let paths = names.iter().map(|name| format!("{objects}/{name}")).collect::<Vec<_>>();
             let heads = session.read(&paths).await.map_err(|error| link.explain(&error))?;
             for (name, head) in names.iter().zip(heads) {
                 let Some((head, stat)) = head else { continue };
                 let expires_ms = Head::decode(&head, &stat).ok().and_then(|head| head.expires_ms());
-                live.extend(expires_ms.is_none_or(|ms| now_ms < ms).then(|| name.clone()));
+                live.extend(expires_ms.is_none_or(|ms| now_ms < ms).then(|| unescaped(name)));
             }
         }
         live.sort();
@@ -171,7 +172,16 @@ impl Group {
         .boxed()
     }
 
-    pub(super) async fn refresh(&self, object: Option<&str>) -> Result<u64, Error> {
+    /// Brings every open object up to date, and returns the leader's time.
+    async fn heartbeat(&self) -> Result<u64, Error> {
+        self.ask(None).await
+    }
+
+    pub(super) async fn refresh(&self, object: &str) -> Result<(), Error> {
+        self.ask(Some(object)).await.map(drop)
+    }
+
+    async fn ask(&self, object: Option<&str>) -> Result<u64, Error> {
         let (reply, replied) = oneshot::channel();
         drop(self.inner.requests.send((object.map(str::to_owned), reply)));
         replied.await.unwrap_or_else(|_| Err(Error::Unavailable("the group has stopped".into())))
@@ -183,7 +193,7 @@ struct Following<T> {
     prefix: String,
     layout: Layout<T>,
     names: watch::Receiver<std::collections::BTreeSet<String>>,
-    /// The followed objects, each with whether it was last seen absent.
+    /// The followed objects, each with whether it was last seen absent or failed to open.
     open: HashMap<String, (AbortHandle, bool)>,
     streams: SelectAll<BoxStream<'static, (String, Current<T>)>>,
 }
@@ -194,7 +204,7 @@ impl<T: Send + Sync + 'static> Following<T> {
             tokio::select! {
                 Some((name, current)) = self.streams.next() => {
                     if let Some((_, is_absent)) = self.open.get_mut(&name) {
-                        *is_absent = matches!(current, Ok(None));
+                        *is_absent = matches!(current, Ok(None) | Err(Error::Setting(_)));
                         if *is_absent {
                             self.names.mark_changed();
                         }

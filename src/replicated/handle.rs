@@ -107,10 +107,10 @@ impl<T: Send + Sync + 'static> Replicated<T> {
         self.write(|copy| {
             let old = if Moment::now() < copy.expires { copy.value.clone()? } else { None };
             match (change(old.as_deref()), old, copy.head) {
-                (Some(new), Some(old), Some((version, Some(head)))) => {
+                (Some(new), Some(old), Some((_, Some(head)))) => {
                     let folder = stored::folder(&self.object.path, head.life);
                     let mut all = vec![
-                        Operation::Set(folder.clone(), Vec::new(), Some(version)),
+                        Operation::Set(folder.clone(), Vec::new(), copy.folder_version),
                         Operation::Set(self.object.path.clone(), head.encode(), None),
                     ];
                     all.extend(self.edits(&folder, Some(&old), &copy.parts, &new)?);
@@ -146,15 +146,24 @@ impl<T: Send + Sync + 'static> Replicated<T> {
         let edits = self.object.layout.0.diff(old, parts, new);
         let edits = edits
             .map_err(|error| Error::Encoding(format!("the value does not encode: {error}")))?;
-        let path = |id| stored::part(folder, id);
-        let operation = |edit| match edit {
-            Edit::Add(bytes) => Some(Operation::Create(path(fastrand::u64(..)), seal(&bytes))),
-            Edit::Replace(id, bytes) => Some(seal(&bytes))
-                .filter(|sealed| parts.get(&id).is_none_or(|part| part.sealed != *sealed))
-                .map(|sealed| Operation::Set(path(id), sealed, None)),
-            Edit::Remove(id) => Some(Operation::Delete(path(id), None)),
+        // One part that does not decode would make the whole object unreadable, everywhere.
+        let checked = |bytes: Vec<u8>| match self.object.layout.0.decode(&bytes) {
+            Ok(_) => Ok(seal(&bytes)),
+            Err(error) => Err(Error::Encoding(format!("the value would not decode: {error}"))),
         };
-        Ok(edits.into_iter().filter_map(operation).collect())
+        let (path, mut operations) = (|id| stored::part(folder, id), Vec::new());
+        for edit in edits {
+            operations.extend(match edit {
+                Edit::Add(bytes) => {
+                    Some(Operation::Create(path(fastrand::u64(..)), checked(bytes)?))
+                }
+                Edit::Replace(id, bytes) => Some(checked(bytes)?)
+                    .filter(|sealed| parts.get(&id).is_none_or(|part| part.sealed != *sealed))
+                    .map(|sealed| Operation::Set(path(id), sealed, None)),
+                Edit::Remove(id) => Some(Operation::Delete(path(id), None)),
+            });
+        }
+        Ok(operations)
     }
 
     /// Ends the object's life, and starts another if there is a new value.
@@ -163,9 +172,10 @@ impl<T: Send + Sync + 'static> Replicated<T> {
         match copy.head {
             Some((version, head)) => {
                 ended = head.map(|head| stored::folder(path, head.life));
-                all.extend(
-                    ended.clone().map(|folder| Operation::Set(folder, ENDED.into(), Some(version))),
-                );
+                all.extend(ended.clone().map(|folder| match copy.folder_version {
+                    Some(version) => Operation::Set(folder, ENDED.into(), Some(version)),
+                    None => Operation::Create(folder, ENDED.into()),
+                }));
                 all.push(Operation::Delete(path.clone(), Some(version)));
             }
             // Shows that it is still absent.
@@ -200,12 +210,12 @@ impl<T: Send + Sync + 'static> Replicated<T> {
         let (began, mut pause, group) = (Moment::now(), Duration::from_millis(2), &self.group);
         let mut has_tried = false;
         while began.elapsed() < PATIENCE {
-            match group.refresh(Some(&self.name)).await {
+            match group.refresh(&self.name).await {
                 Ok(_) => {
                     let (operations, ended) = plan(&self.object.copy.load_full())?;
                     if group.inner.writers.commit(&group.shared, &operations).await? {
                         // If this fails, `get` fails too until the copy is reloaded.
-                        let _ = group.refresh(Some(&self.name)).await;
+                        let _ = group.refresh(&self.name).await;
                         if let (Some(folder), Ok(session)) = (ended, group.shared.link.session()) {
                             let _ = stored::remove_folder(&session, &folder).await;
                         }

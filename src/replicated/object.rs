@@ -32,12 +32,15 @@ pub(super) struct Snapshot<T> {
     pub expires: Moment,
     /// The head's version, and the head if it can be read.
     pub head: Option<(i32, Option<Head>)>,
+    /// Present for any value: without its folder, an object is damaged.
+    pub folder_version: Option<i32>,
     pub parts: Parts,
 }
 
 /// An object as it was at one moment.
 pub(super) struct Reading {
     pub head: Option<(Vec<u8>, Stat)>,
+    pub folder_version: Option<i32>,
     /// `None` for a part that is gone.
     pub parts: HashMap<u64, Option<Vec<u8>>>,
     /// Whether those are all of its parts, and not only the changed ones.
@@ -55,7 +58,7 @@ pub(super) const NEVER: Moment = Moment(u64::MAX);
 
 impl<T> Snapshot<T> {
     fn without_parts(value: Result<Option<Arc<T>>, Error>) -> Self {
-        Self { value, expires: NEVER, head: None, parts: Parts::default() }
+        Self { value, expires: NEVER, head: None, folder_version: None, parts: Parts::default() }
     }
 }
 
@@ -78,7 +81,8 @@ impl<T: Send + Sync + 'static> Object<T> {
         let head = Head::decode(sealed, stat);
         let mut new = Snapshot::without_parts(Ok(None));
         new.head = Some((stat.version, head.clone().ok()));
-        match head {
+        new.folder_version = reading.folder_version;
+        match head.and_then(|head| new.folder_version.map(|_| head).ok_or_else(stored::damaged)) {
             Ok(head) if head.tag == self.layout.0.tag() => {
                 new.expires = head.expires_ms().map_or(NEVER, |ms| time.to_moment(ms));
             }

@@ -45,14 +45,16 @@ pub(super) fn parse_id(name: &str) -> Option<u64> {
     u64::from_str_radix(name, 16).ok()
 }
 
+pub(super) fn damaged() -> Error {
+    Error::Encoding("the stored object is damaged".into())
+}
+
 pub(super) fn open(sealed: &[u8]) -> Result<&[u8], Error> {
-    envelope::open(sealed).map_err(|fault| {
-        Error::Encoding(match fault {
-            Unreadable::Damaged => "the stored object is damaged".into(),
-            Unreadable::NewerFormat => {
-                "the object is of a newer format; upgrade thrift-cache".into()
-            }
-        })
+    envelope::open(sealed).map_err(|fault| match fault {
+        Unreadable::Damaged => damaged(),
+        Unreadable::NewerFormat => {
+            Error::Encoding("the object is of a newer format; upgrade thrift-cache".into())
+        }
     })
 }
 
@@ -79,7 +81,7 @@ impl Head {
             let since_ms = if since_ms == 0 { stat.mtime as u64 } else { since_ms };
             Some(Self { tag, life, ttl_ms, since_ms })
         };
-        read(open(sealed)?).ok_or_else(|| Error::Encoding("the stored object is damaged".into()))
+        read(open(sealed)?).ok_or_else(damaged)
     }
 
     /// In the leader's time.
@@ -113,6 +115,7 @@ pub(super) async fn sweep(session: &Session, paths: &Paths, now_ms: u64) -> Resu
                     && head.expires_ms().is_some_and(|expires| expires <= now_ms)
                 {
                     let (folder, mut end) = (folder(path, head.life), client.new_multi_writer());
+                    // Every update advances the head and the folder together.
                     end.add_set_data(&folder, ENDED, Some(stat.version))?;
                     end.add_delete(path, None)?;
                     if session.call(end.commit()).await.is_ok() {

@@ -68,12 +68,18 @@ impl Writers {
         }
         let (result, version) = match session.call(all.commit()).await {
             Ok(_) => (Ok(true), version + 1),
-            // The znode was swept while it lay idle.
-            Err(MultiWriteError::OperationFailed { index: 0, source: zk::Error::NoNode }) => {
+            // The znode was swept while it lay idle, or a restore has put it back.
+            Err(MultiWriteError::OperationFailed {
+                index: 0,
+                source: zk::Error::NoNode | zk::Error::BadVersion,
+            }) => {
                 return Ok(false);
             }
             Err(MultiWriteError::OperationFailed { source, .. }) => match source {
-                zk::Error::BadVersion | zk::Error::NoNode | zk::Error::NodeExists => {
+                zk::Error::BadVersion | zk::Error::NodeExists => (Ok(false), version),
+                zk::Error::NoNode => {
+                    // An operator may have removed the whole tree.
+                    let _ = session.make(&shared.paths.objects).await;
                     (Ok(false), version)
                 }
                 other => (Err(failed(other)), version),

@@ -51,6 +51,8 @@ async fn objects_are_kept_in_step() {
         a_prefix_is_listed_and_followed(&url).await;
         a_value_expires(&url).await;
         bad_values_get_clear_errors(&url).await;
+        a_value_that_would_not_decode_is_refused(&url).await;
+        writes_outlast_damage_to_the_tree(&url, &raw).await;
         credentials_guard_a_chroot(&ensemble).await;
     };
     tokio::time::timeout(Duration::from_secs(180), cases).await.unwrap();
@@ -229,6 +231,49 @@ async fn bad_values_get_clear_errors(url: &str) {
     assert!(matches!(misread.update(|_| None).await, Err(Error::Encoding(_))));
     misread.set(&item(1, "lamp", 1)).await.unwrap();
     assert_eq!(misread.get().unwrap().unwrap().version, 1);
+}
+
+async fn a_value_that_would_not_decode_is_refused(url: &str) {
+    let [a, b] = two(url, "nan").await;
+    let prices = a.open("p", Layout::<BTreeMap<u64, Arc<f64>>>::map(Json, Json)).await.unwrap();
+    prices.modify(|prices| drop(prices.insert(1, Arc::new(2.5)))).await.unwrap();
+    let refused = prices.modify(|prices| drop(prices.insert(2, Arc::new(f64::NAN)))).await;
+    assert!(matches!(refused, Err(Error::Encoding(_))));
+    assert_eq!(*prices.get().unwrap().unwrap(), [(1, Arc::new(2.5))].into());
+
+    a.open("s", Layout::value(Json)).await.unwrap().set(&"hunter2".to_owned()).await.unwrap();
+    let error =
+        b.open::<u32>("s", Layout::value(Json)).await.unwrap().get().unwrap_err().to_string();
+    assert!(error.contains("another type") && !error.contains("hunter2"), "{error}");
+}
+
+async fn writes_outlast_damage_to_the_tree(url: &str, raw: &Client) {
+    let group = Group::connect(url, "damage").await.unwrap();
+    let members = group.open("m", Layout::set(Text)).await.unwrap();
+    let paths = async |parent: &str| {
+        let parent = format!("/thrift-cache/groups/damage/{parent}");
+        let names = raw.list_children(&parent).await.unwrap();
+        names.iter().map(|name| format!("{parent}/{name}")).collect::<Vec<_>>()
+    };
+    let is_rewritten = async |member: &str| {
+        members.set(&[member.to_owned()].into()).await.unwrap();
+        members.get().unwrap().unwrap().contains(member)
+    };
+    members.set(&Default::default()).await.unwrap();
+
+    // A restore leaves a writer's znode at another version than it knows.
+    raw.set_data(&paths("writers").await[0], &[], None).await.unwrap();
+    assert!(is_rewritten("restored").await);
+
+    members.set(&Default::default()).await.unwrap();
+    raw.delete(&paths("objects").await.into_iter().max().unwrap(), None).await.unwrap();
+    eventually("the loss is reported", async || matches!(members.get(), Err(Error::Encoding(_))))
+        .await;
+    assert!(is_rewritten("no folder").await);
+
+    members.delete().await.unwrap();
+    raw.delete("/thrift-cache/groups/damage/objects", None).await.unwrap();
+    assert!(is_rewritten("no parent").await);
 }
 
 async fn credentials_guard_a_chroot(ensemble: &Ensemble) {
