@@ -177,7 +177,7 @@ pub(crate) trait Ledger: Send + Sync + 'static {
     fn extend(&self, hold: Stamp) -> Pending<'_, bool>;
 
     /// Records the scopes and removes the hold; true if it was still there. Readers are woken
-    /// if it was not, or if `wake` is set.
+    /// if `wake` is set, and may be if the hold was gone.
     fn release<'a>(
         &'a self,
         hold: Stamp,

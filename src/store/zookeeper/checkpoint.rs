@@ -4,8 +4,8 @@ use zookeeper_client as zk;
 
 use super::{
     Session,
-    command::{Reader, Writer},
     envelope::{self, MAX_REQUEST_BYTES},
+    fields::{Packer, Unpacker},
     tree::Tree,
 };
 use crate::{key::ScopeId, store::memory::state::State};
@@ -19,10 +19,10 @@ const CHANGE_BYTES: usize = 20;
 /// `next` is the first entry that `state` lacks. The oldest changes give way to the size limit,
 /// and the floor rises over them. It is `None` if the holds and the roster alone are too large.
 pub(super) fn encode(state: &State, next: i32) -> Option<Vec<u8>> {
-    let mut out = Writer::default();
+    let mut out = Packer::default();
     out.id(state.epoch).number(next as u64).number(state.now_ms).number(state.clock);
     out.number(state.retention_ms).number(state.roster);
-    out.list(state.switches.values(), Writer::switch);
+    out.list(state.switches.values(), Packer::switch);
     out.list(state.policies.values(), |out, (listing, until)| {
         out.listing(listing).number(until.unwrap_or(0))
     });
@@ -47,17 +47,17 @@ pub(super) fn first(epoch: u64, next: i32, earlier: Option<&State>) -> Vec<u8> {
     encode(&state, next).or_else(|| encode(&State::new(epoch), next)).unwrap_or_default()
 }
 
-fn position(from: &mut Reader<'_>) -> Option<(u64, i32)> {
+fn position(from: &mut Unpacker<'_>) -> Option<(u64, i32)> {
     Some((from.id()?, from.number()?.try_into().ok()?))
 }
 
 pub(super) fn decode(body: &[u8]) -> Option<(State, i32)> {
-    let from = &mut Reader(body);
+    let from = &mut Unpacker(body);
     let (epoch, next) = position(from)?;
     let mut state = State::new(epoch);
     (state.now_ms, state.clock) = (from.number()?, from.number()?);
     (state.retention_ms, state.roster) = (from.number()?, from.number()?);
-    for switch in from.list(Reader::switch)? {
+    for switch in from.list(Unpacker::switch)? {
         state.switches.insert(switch.method, switch);
     }
     for (listing, until) in from.list(|from| Some((from.listing()?, from.number()?)))? {
@@ -75,7 +75,7 @@ pub(super) fn decode(body: &[u8]) -> Option<(State, i32)> {
 
 /// Stores a checkpoint if it is later than the stored one of its epoch, and trims the log.
 pub(super) async fn store(session: &Session, tree: &Tree, new: &[u8]) -> Result<(), zk::Error> {
-    let position = |sealed| position(&mut Reader(envelope::open(sealed).ok()?));
+    let position = |sealed| position(&mut Unpacker(envelope::open(sealed).ok()?));
     let Some((epoch, next)) = position(new) else { return Ok(()) };
     let client = &session.client;
     let version = match session.read([&tree.checkpoint]).await?.pop().flatten() {

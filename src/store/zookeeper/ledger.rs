@@ -188,6 +188,7 @@ impl Ledger for ZooKeeperLedger {
         })
     }
 
+    /// Needs no id: steps run in order, so it never removes a later registration.
     fn leave(&self, _: u64) -> Pending<'_, ()> {
         self.ask(Step::Leave, |_| ())
     }

@@ -10,6 +10,7 @@ mod checkpoint;
 mod command;
 mod entries;
 pub(crate) mod envelope;
+mod fields;
 mod ledger;
 mod link;
 mod readers;

@@ -93,13 +93,13 @@ pub(super) struct Rounds {
     replica: Option<(SessionId, Replica)>,
     registration: Registration,
     /// The root's version when it was last read.
-    judged: i32,
+    root_version: i32,
 }
 
 impl Rounds {
     pub fn new(link: Link, tree: Arc<Tree>, told: watch::Sender<Stamp>) -> Self {
         let registration = Registration::default();
-        Self { link, tree, told, floor: 0, now_ms: 0, replica: None, registration, judged: 0 }
+        Self { link, tree, told, floor: 0, now_ms: 0, replica: None, registration, root_version: 0 }
     }
 
     pub async fn serve(mut self, mut queue: mpsc::UnboundedReceiver<Job>) {
@@ -160,7 +160,7 @@ impl Rounds {
                     Err(Fault::Lost) => {
                         let earlier = self.replica.take();
                         let earlier = earlier.as_ref().map(|(_, replica)| &replica.state);
-                        self.tree.start_epoch(&session, self.judged, earlier).await.err()
+                        self.tree.start_epoch(&session, self.root_version, earlier).await.err()
                     }
                     Err(fault) => Some(fault),
                 };
@@ -195,7 +195,7 @@ impl Rounds {
         let nodes = session.read([&tree.root, &tree.log, &tree.readers]);
         let (listed, nodes) = futures::join!(listed, nodes);
         let nodes = nodes?;
-        self.judged = nodes[0].as_ref().map_or(0, |(_, root)| root.version);
+        self.root_version = nodes[0].as_ref().map_or(0, |(_, root)| root.version);
         let header = Header::decode(nodes[0].as_ref().map_or(&[], |(header, _)| header))?;
         let [Some((_, root)), Some((_, log)), Some((_, readers))] = &nodes[..] else {
             return Err(Fault::Lost);
@@ -247,9 +247,12 @@ impl Rounds {
         mut must_write: bool,
     ) -> Result<(Option<Stat>, Option<i32>), Fault> {
         let (tree, mut written, mut wakes) = (&*self.tree, None, false);
-        for step in steps {
+        // A reader syncs one at a time, so it has given up on all but the last.
+        let last_sync = steps.iter().rposition(|step| matches!(step, Step::Sync { .. }));
+        for (nth, step) in steps.iter().enumerate() {
             match step {
                 Step::Glance => {}
+                Step::Sync { .. } if Some(nth) != last_sync => {}
                 Step::Read => must_write = true,
                 Step::Append { wakes: this, .. } => wakes |= this,
                 Step::Sync { reader, applied } => {

@@ -96,11 +96,11 @@ impl Tree {
         format!("{}/e{number:010}", self.log)
     }
 
-    /// Starts an epoch, unless another process has since the root was at version `judged`.
+    /// Starts an epoch, unless another process has since the root was at `root_version`.
     pub async fn start_epoch(
         &self,
         session: &Session,
-        judged: i32,
+        root_version: i32,
         earlier: Option<&State>,
     ) -> Result<(), Fault> {
         let client = &session.client;
@@ -122,7 +122,11 @@ impl Tree {
         let epoch = fastrand::u64(1..);
         let header = [epoch.to_be_bytes(), log.czxid.to_be_bytes(), readers.czxid.to_be_bytes()];
         let mut start = client.new_multi_writer();
-        start.add_set_data(&self.root, &envelope::seal(header.as_flattened()), Some(judged))?;
+        start.add_set_data(
+            &self.root,
+            &envelope::seal(header.as_flattened()),
+            Some(root_version),
+        )?;
         start.add_set_data(
             &self.checkpoint,
             &checkpoint::first(epoch, log.version, earlier),
