@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
 
-use super::template::Tags;
+use super::template::{Tags, Template};
 use crate::{
     Error,
     key::{Call, EntryId, Header, Headers, KeyExtractor, ScopeId, push_part},
@@ -218,12 +218,22 @@ impl Read {
         rule.tags.sort();
         rule.exceptions.sort();
         rule.check()?;
+        let tags = Tags::parse(&rule.tags)?;
+        if !rule.exceptions.is_empty()
+            && tags.need_result()
+            && tags.0.iter().all(Template::needs_result)
+        {
+            return Err(Error::setting(
+                "a cached exception has no result to take its tags from, so no write would reach \
+                 it; add a tag that names an argument",
+            ));
+        }
         let mut key_start = Vec::new();
         push_part(&mut key_start, service.as_bytes());
         push_part(&mut key_start, method.as_bytes());
         Ok(Self {
             method: pilota::FastStr::new(method),
-            tags: Tags::parse(&rule.tags)?,
+            tags,
             service_scope: ScopeId::service(service),
             method_scope: ScopeId::method(service, method),
             key_start,

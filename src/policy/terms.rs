@@ -49,7 +49,7 @@ fn ms(span: Duration) -> u64 {
 impl Terms {
     pub fn of(rules: &Rules, eventual: bool) -> Self {
         let read = |(method, read): (&String, &std::sync::Arc<Read>)| {
-            (method.clone(), ReadTerms::of(read))
+            (method.clone(), ReadTerms::of(read, &rules.ignored_headers))
         };
         let write = |(method, write): (&String, &std::sync::Arc<Write>)| {
             (method.clone(), WriteTerms::of(&rules.service, write))
@@ -107,7 +107,9 @@ impl Terms {
 }
 
 impl ReadTerms {
-    fn of(read: &Read) -> Self {
+    fn of(read: &Read, ignored_headers: &[String]) -> Self {
+        let ignored: BTreeSet<_> =
+            ignored_headers.iter().map(|name| name.to_ascii_lowercase()).collect();
         let rule = &read.rule;
         let exceptions: Vec<_> = rule.exceptions.iter().map(|(id, ttl)| (id, ms(*ttl))).collect();
         Self {
@@ -115,6 +117,7 @@ impl ReadTerms {
                 "ttl_ms": ms(rule.ttl),
                 "tags": rule.tags,
                 "vary": rule.vary,
+                "ignored": ignored,
                 "key": rule.extractor.as_ref().map(|extractor| extractor.version()),
                 "grace_ms": ms(read.grace()),
                 "exceptions": exceptions,

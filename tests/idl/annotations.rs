@@ -117,6 +117,33 @@ fn an_unset_field_reads_as_its_default() {
 }
 
 #[test]
+fn a_stated_default_reads_as_that_value_does() {
+    let idl = r#"
+        enum Shelf { LOW = 3, HIGH }
+        service S {
+          i32 f(1: Shelf shelf, 2: bool deep, 3: string lang, 4: double ratio) (cache.ttl = "1s",
+            cache.tags = "{shelf|HIGH}, {shelf|Shelf.LOW}, {shelf|any}, {deep|1}, {deep|false},
+                          {lang | 007}, {ratio|2.50}")
+        }"#;
+    let tags = ["{1|4}", "{1|3}", "{1|any}", "{2|true}", "{2|false}", "{3|007}", "{4|2.5}"];
+    assert_rule(idl, "f", tagged(&tags));
+}
+
+#[test]
+fn invalidating_a_base_service_reaches_those_that_extend_it() {
+    let idl = r#"
+        service Reader { i32 get() (cache.ttl = "1s") }
+        service Catalog extends Reader {}
+        service S { void reset() (cache.invalidate_methods = "Reader.get")
+                    void wipe() (cache.invalidate_services = "Reader") }"#;
+    let rule = |scope: fn(&'static str) -> Scope| {
+        WriteRule::new().scope(scope("Reader")).scope(scope("Catalog"))
+    };
+    assert_rule(idl, "reset", rule(|service| Scope::method(service, "get")));
+    assert_rule(idl, "wipe", rule(Scope::service));
+}
+
+#[test]
 fn fields_without_ids_count_down() {
     let idl = r#"service S {
         i32 f(i64 a, 5: i64 b, i64 c, -3: i64 d) (cache.ttl = "1s", cache.tags = "{a}{b}{c}{d}")
@@ -131,9 +158,8 @@ fn a_service_inherits_methods_and_settings() {
         service Middle extends Root { void put() (cache.invalidate_methods = "Root.get") }
         service S extends Middle {} (cache.shadow, cache.schema = "v7")"#;
     assert_rule(idl, "get", tagged(&[]));
-    let both =
-        WriteRule::new().scope(Scope::method("Root", "get")).scope(Scope::method("S", "get"));
-    assert_rule(idl, "put", both);
+    let all = ["Root", "Middle", "S"].map(|service| Scope::method(service, "get"));
+    assert_rule(idl, "put", all.into_iter().fold(WriteRule::new(), WriteRule::scope));
     assert_mentions(
         format!("{:?}", PolicyBuilder::from_idl(idl, "S").unwrap()),
         &[r#"ignored_headers: ["log-id"]"#, r#"schema: Some("v7")"#, "shadow: true"],

@@ -58,13 +58,14 @@ fn a_mistake_in_a_method_names_its_line_and_the_fix() {
         (write("cache.invalidate_keys = 'get()'"), "lacks its argument `id`"),
         (write("cache.invalidate_keys = 'get(small)'"), "not of the type"),
         (write("cache.invalidate_keys = 'get(ids)'"), "not of the type"),
+        (write("cache.invalidate_keys = 'like(item)'"), "holds a struct"),
         (write("cache.invalidate_keys = 'get(item.id, small)'"), "fewer arguments"),
         (write("cache.invalidate_keys = 'search(small)'"), "`limit` has a default"),
     ] {
         let idl = format!(
             "struct Item {{ 1: i64 id, 2: string name }} exception Gone {{}}
              service S {{ i32 get(1: i64 id) (cache.ttl = '1s') i32 plain()
-               i32 search(1: i32 limit = 10) (cache.ttl = '1s')
+               i32 search(1: i32 limit = 10) (cache.ttl = '1s') i32 like(1: Item a) (cache.ttl = '1s')
                {method} }}"
         );
         refused(&idl, &["IDL:4: S.f: ", fix]);
@@ -79,6 +80,8 @@ fn a_mistake_outside_a_method_names_its_line() {
     refused("service S {\n i32 f(1: i32 a (cache.ttl = '1s')) }", &["IDL:2", "belongs after"]);
     refused("service S {\n\n i32 f( }", &["IDL:3", "expected a type, found `}`"]);
     refused("service S { i32 f()\n i32 f() }", &["IDL:2", "`f` is defined twice"]);
+    refused("const string A = 'one\ntwo\\v'\nservice S { i32 f( }", &["IDL:3", "expected a type"]);
+    refused("\nconst string A = 'one\nservice S {}", &["IDL:2", "a string never ends"]);
     refused("service S {} /* ", &["a comment never ends"]);
     refused("include 'a.thrift' service S { a.T f() }", &["\"a.thrift\", which was not found"]);
 }

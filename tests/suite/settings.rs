@@ -25,6 +25,7 @@ fn a_bad_rule_names_its_method_and_its_fault() {
         (rule().stale_if_error(Duration::MAX), "stale_if_error"),
         (rule().soft_timeout(ms(5)), "soft_timeout"),
         (rule().cache_exception(1, Duration::ZERO), "exception"),
+        (rule().tag("item:{result.1}").cache_exception(1, LONG), "names an argument"),
         (rule().verify(f64::NAN), "verify"),
         (rule().vary(thrift_cache::ADDRESS), "vary"),
     ];

@@ -115,19 +115,25 @@ impl<'a> Lexer<'a> {
         let (mut text, mut chars) = (String::new(), self.rest[1..].chars());
         loop {
             text.push(match chars.next() {
-                None | Some('\n') => return Err(self.mistake("a string does not end on its line")),
+                None => return Err(self.mistake("a string never ends")),
                 Some(next) if next == quote => break,
                 Some('\\') => match chars.next() {
                     Some('n') => '\n',
                     Some('r') => '\r',
                     Some('t') => '\t',
+                    // Volo's compiler takes these, and a string of several lines. Apache's does not.
+                    Some('0') => '\0',
+                    Some('a') => '\x07',
+                    Some('b') => '\x08',
+                    Some('f') => '\x0c',
+                    Some('v') => '\x0b',
                     Some(plain @ ('"' | '\'' | '\\')) => plain,
                     _ => return Err(self.mistake("a string has an unknown escape")),
                 },
                 Some(next) => next,
             });
         }
-        self.rest = chars.as_str();
+        self.take(self.rest.len() - chars.as_str().len());
         Ok(Token::Text(text))
     }
 }

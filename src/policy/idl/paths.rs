@@ -93,6 +93,19 @@ fn scalar_text(place: Place<'_>, constant: &Constant, shape: Shape<'_>) -> Optio
     }
 }
 
+/// What follows the bar in a placeholder. A value of the field's type reads as that value does
+/// when it is sent, so `ACTIVE` becomes its number. Any other text stays as it is.
+fn stated_text(place: Place<'_>, text: &str, shape: Shape<'_>) -> String {
+    let constant = match (shape, text.parse(), text.parse()) {
+        (Shape::Base(Kind::Binary), ..) => Constant::Text(text.into()),
+        (Shape::Base(Kind::Uuid), ..) if text.len() >= 32 => Constant::Text(text.into()),
+        (_, Ok(integer), _) => Constant::Integer(integer),
+        (Shape::Base(Kind::Double), _, Ok(double)) => Constant::Double(double),
+        _ => Constant::Named(text.into()),
+    };
+    scalar_text(place, &constant, shape).unwrap_or_else(|| text.into())
+}
+
 /// The field with this name, or with this id.
 pub(super) fn field<'a>(what: &str, fields: &'a [Field], name: &str) -> Result<&'a Field, Error> {
     let found = fields
@@ -128,7 +141,8 @@ pub(super) fn tag(method: Declared<'_>, template: &str) -> Result<String, Error>
 }
 
 fn placeholder(method: Declared<'_>, text: &str) -> Result<String, Error> {
-    let (path, stated) = text.split_once('|').map_or((text, None), |(path, or)| (path, Some(or)));
+    let (path, stated) =
+        text.split_once('|').map_or((text, None), |(path, or)| (path, Some(or.trim())));
     let mut names = path.split('.').map(str::trim);
     let first = names.next().unwrap_or_default();
     let is_argument =
@@ -158,19 +172,21 @@ fn placeholder(method: Declared<'_>, text: &str) -> Result<String, Error> {
             (route, numeric)
         })?,
     };
-    if let Shape::Struct(_, fields) = route.end.innermost(|key, _| key)? {
+    let shape = route.end.innermost(|key, _| key)?;
+    if let Shape::Struct(_, fields) = shape {
         let example = fields.first().map_or("field", |field| &field.name);
         return Err(Error::setting(format!(
             "`{path}` is a struct, whose bytes differ among callers; name its fields, as in \
              {{{path}.{example}}}"
         )));
     }
+    let stated = stated.map(|text| stated_text(method.place, text, shape));
     match (route.default_text()?, stated) {
         (Some(declared), Some(stated)) if declared != stated => {
             return Err(Error::setting(format!("the IDL's default for `{path}` is {declared:?}")));
         }
         (declared, stated) => {
-            numeric.extend(declared.as_deref().or(stated).into_iter().flat_map(|text| ["|", text]));
+            numeric.extend(declared.or(stated).map(|text| format!("|{text}")));
         }
     }
     Ok(numeric)

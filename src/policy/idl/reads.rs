@@ -3,6 +3,7 @@
 use super::{
     paths::{self, Route},
     service::Declared,
+    spelling::unknown,
     syntax::{Annotation, Field, Type},
     types::{Shape, Typed},
     values::{duration, items},
@@ -52,7 +53,8 @@ pub(super) fn apply(
             duration(ttl.trim()).map(|ttl| rule.cache_exception(id, ttl))
         })?,
         "cache.verify" => rule.verify(annotation.share()?),
-        _ => ReadRule { shadow: annotation.flag()?, ..rule },
+        "cache.shadow" => ReadRule { shadow: annotation.flag()?, ..rule },
+        key => return Err(unknown("annotation", key, KEYS)),
     })
 }
 

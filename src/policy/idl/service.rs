@@ -39,31 +39,38 @@ impl<'a> Declared<'a> {
     }
 }
 
+/// A service itself, and then each that it extends.
+type Lineage<'a> = Vec<(&'a str, Place<'a>, &'a Service)>;
+
+pub(super) fn lineage<'a>(place: Place<'a>, name: &'a str) -> Result<Lineage<'a>, Error> {
+    let bare = |name: &'a str| name.rsplit('.').next().unwrap_or(name);
+    let mut lineage = Lineage::new();
+    let mut next = Some((place, name));
+    while let Some((from, name)) = next {
+        let found = match lineage.len() {
+            MAX_DEPTH => Err(Error::setting(format!(
+                "the service `{name}` extends itself, or over {MAX_DEPTH} others"
+            ))),
+            _ => from.find("service", name, |document| &document.services),
+        };
+        let (place, service) =
+            found.map_err(|error| error.causing(ErrorKind::Setting, from.name()))?;
+        lineage.push((bare(name), place, service));
+        next = service.extends.as_deref().map(|base| (place, base));
+    }
+    Ok(lineage)
+}
+
 pub(super) struct Interface<'a> {
     /// Without the prefix of its file, as it is on the wire.
     pub name: &'a str,
-    /// The service itself, and then each that it extends.
-    pub lineage: Vec<(&'a str, Place<'a>, &'a Service)>,
+    pub lineage: Lineage<'a>,
     pub methods: Vec<Declared<'a>>,
 }
 
 impl<'a> Interface<'a> {
     pub fn find(place: Place<'a>, name: &'a str) -> Result<Self, Error> {
-        let bare = |name: &'a str| name.rsplit('.').next().unwrap_or(name);
-        let mut lineage = Vec::<(&str, Place<'_>, &Service)>::new();
-        let mut next = Some((place, name));
-        while let Some((from, name)) = next {
-            let found = match lineage.len() {
-                MAX_DEPTH => Err(Error::setting(format!(
-                    "the service `{name}` extends itself, or over {MAX_DEPTH} others"
-                ))),
-                _ => from.find("service", name, |document| &document.services),
-            };
-            let (place, service) =
-                found.map_err(|error| error.causing(ErrorKind::Setting, from.name()))?;
-            lineage.push((bare(name), place, service));
-            next = service.extends.as_deref().map(|base| (place, base));
-        }
+        let lineage = lineage(place, name)?;
         let mut overridden = HashSet::new();
         let methods = lineage
             .iter()
@@ -72,7 +79,7 @@ impl<'a> Interface<'a> {
             })
             .filter(|declared| overridden.insert(&declared.method.name))
             .collect();
-        Ok(Self { name: bare(name), lineage, methods })
+        Ok(Self { name: lineage[0].0, lineage, methods })
     }
 
     /// The method that a write names.

@@ -71,7 +71,7 @@ impl<'a> Typed<'a> {
         Err(circular("typedef"))
     }
 
-    /// Whether a value has the same bytes as either type.
+    /// Whether a value has the same bytes as either type. No struct is sure to.
     pub fn matches(self, other: Self) -> Result<bool, Error> {
         let (mut pairs, mut seen) = (vec![(self, other)], HashSet::new());
         while let Some((one, other)) = pairs.pop() {
@@ -84,7 +84,6 @@ impl<'a> Typed<'a> {
             };
             match (on_wire(one)?, on_wire(other)?) {
                 (Shape::Base(one), Shape::Base(other)) if one == other => {}
-                (Shape::Struct(_, one), Shape::Struct(_, other)) if ptr::eq(one, other) => {}
                 (Shape::List(one), Shape::List(other)) | (Shape::Set(one), Shape::Set(other)) => {
                     pairs.push((one, other));
                 }
@@ -97,8 +96,8 @@ impl<'a> Typed<'a> {
         Ok(true)
     }
 
-    /// A field inside this type, at any depth, that has a default.
-    pub fn defaulted_field(self) -> Result<Option<&'a Field>, Error> {
+    /// Whether this type is a struct, or has one inside it.
+    pub fn has_struct(self) -> Result<bool, Error> {
         let (mut pending, mut seen) = (vec![self], HashSet::new());
         while let Some(typed) = pending.pop() {
             if !seen.insert(ptr::from_ref(typed.ty)) {
@@ -108,15 +107,10 @@ impl<'a> Typed<'a> {
                 Shape::Base(_) | Shape::Enum(_) => {}
                 Shape::List(element) | Shape::Set(element) => pending.push(element),
                 Shape::Map(key, value) => pending.extend([key, value]),
-                Shape::Struct(place, fields) => {
-                    if let Some(field) = fields.iter().find(|field| field.default.is_some()) {
-                        return Ok(Some(field));
-                    }
-                    pending.extend(fields.iter().map(|field| Self::of(place, field)));
-                }
+                Shape::Struct(..) => return Ok(true),
             }
         }
-        Ok(None)
+        Ok(false)
     }
 }
 

@@ -1,9 +1,10 @@
 //! The annotations of a method that changes data.
 
 use super::{
+    files::Place,
     paths::{self, Route},
     reads::{exception, omitted},
-    service::{Declared, Interface},
+    service::{Declared, Interface, lineage},
     spelling::unknown,
     syntax::Annotation,
     types::Typed,
@@ -46,7 +47,8 @@ pub(super) fn apply(
                     "cache.invalidate_tags" => rule.tag(paths::tag(method, item)?),
                     "cache.invalidate_methods" => whole_method(rule, service, method, item)?,
                     "cache.invalidate_services" => whole_service(rule, service, method, item)?,
-                    _ => rule.unwritten_on(exception(method, item)?),
+                    "cache.unwritten_on" => rule.unwritten_on(exception(method, item)?),
+                    _ => return Err(unknown("annotation", key, KEYS)),
                 };
             }
         }
@@ -79,11 +81,15 @@ fn other_service<'a>(
     ))
 }
 
-impl Interface<'_> {
-    /// Entries of an inherited method are stored under the name of the service that was called.
-    fn inherits_from(&self, other: &str) -> bool {
-        self.lineage.iter().skip(1).any(|(name, ..)| *name == other)
-    }
+/// The services that extend `base`. Entries of an inherited method are stored under the name of
+/// the service that was called.
+fn heirs<'a>(loaded: Place<'a>, base: &str) -> impl Iterator<Item = &'a str> {
+    let services = loaded.all().flat_map(|place| {
+        place.document().services.keys().filter_map(move |name| lineage(place, name).ok())
+    });
+    services
+        .filter(move |lineage| lineage[1..].iter().any(|(name, ..)| *name == base))
+        .map(|lineage| lineage[0].0)
 }
 
 fn whole_service(
@@ -93,8 +99,8 @@ fn whole_service(
     name: &str,
 ) -> Result<WriteRule, Error> {
     let name = other_service(service, method, name)?.map_or(name, |other| other.name);
-    let rule = rule.scope(Scope::service(name));
-    Ok(if service.inherits_from(name) { rule.scope(Scope::service(service.name)) } else { rule })
+    let named = std::iter::once(name).chain(heirs(method.place, name));
+    Ok(named.map(Scope::service).fold(rule, WriteRule::scope))
 }
 
 fn whole_method(
@@ -109,12 +115,8 @@ fn whole_method(
     let other = other_service(service, method, owner)?;
     other.as_ref().map(|other| other.cached_method(name)).transpose()?;
     let owner = other.map_or(owner, |other| other.name);
-    let rule = rule.scope(Scope::method(owner, name));
-    Ok(if service.inherits_from(owner) {
-        rule.scope(Scope::method(service.name, name))
-    } else {
-        rule
-    })
+    let owners = std::iter::once(owner).chain(heirs(method.place, owner));
+    Ok(owners.map(|owner| Scope::method(owner, name)).fold(rule, WriteRule::scope))
 }
 
 /// Adds one call, written `get_item(item.id)` or `get_item(id = item.id)`.
@@ -139,15 +141,21 @@ fn key(
         };
         let arg = paths::field("argument", &read.args, arg)?;
         let (wanted, route) = (Typed::of(read.place, arg), Route::in_args(method, path)?);
+        if wanted.has_struct()? {
+            return Err(Error::setting(format!(
+                "`{}` in `{name}` holds a struct, whose bytes differ among callers; use a tag",
+                arg.name
+            )));
+        }
         if !wanted.matches(route.end)? {
             return Err(Error::setting(format!(
-                "`{path}` is not of the type of `{}` in `{name}`, so it would never match a call",
+                "`{path}` is not of the type of `{}` in `{name}`, so it would never match a call; \
+                 a tag can cover each element of a list",
                 arg.name
             )));
         }
         let mut fields = route.fields.iter().map(|(_, field)| *field).chain([arg]);
-        let defaulted = fields.find(|field| field.default.is_some());
-        if let Some(field) = defaulted.or(wanted.defaulted_field()?) {
+        if let Some(field) = fields.find(|field| field.default.is_some()) {
             return Err(Error::setting(format!(
                 "`{}` has a default, so one call has two keys, with it and without; use a tag",
                 field.name

@@ -150,6 +150,7 @@ pub async fn run(
         rollouts::{
             a_method_is_not_cached_while_servers_differ,
             a_new_policy_never_meets_the_old_ones_entries,
+            a_header_that_is_no_longer_ignored_leaves_no_entry,
             the_switch_turns_a_method_off_and_on,
         },
     ];

@@ -62,6 +62,19 @@ pub async fn a_new_policy_never_meets_the_old_ones_entries(world: World) {
     assert_eq!(client.warm(&origin, 1).await, 2);
 }
 
+pub async fn a_header_that_is_no_longer_ignored_leaves_no_entry(world: World) {
+    let (origin, cache) = (Origin::default(), world.process().await);
+    let careless = policy_with(item_rule()).ignore_header("tenant").build().unwrap();
+    let old = Stack::server(&cache, &careless, &origin);
+    old.warm(&origin, 1).await;
+    // What the entry holds was one tenant's answer.
+    origin.shop.stock(item(1, "lamp", 2));
+    assert_eq!(old.version(1).await, 1);
+
+    let new = Stack::server(&world.process().await, &policy(), &origin);
+    eventually("the entry is dropped", async || new.version(1).await == 2).await;
+}
+
 pub async fn the_switch_turns_a_method_off_and_on(world: World) {
     let Pair { origin, client, client_cache, .. } = world.pair(&policy()).await;
     let operator = world.process().await;
