@@ -68,6 +68,11 @@ impl Cache {
         self.0.ledger.stats().await
     }
 
+    /// The service and the name of each method that a server caches, or lately did.
+    pub async fn methods(&self) -> Result<Vec<(String, String)>, Error> {
+        self.0.methods().await
+    }
+
     /// How much each method has stored. It reads every method's whole index, in small steps.
     pub async fn usage(&self) -> Result<Vec<MethodUsage>, Error> {
         self.0.usage().await

@@ -64,10 +64,13 @@ pub enum Validity {
 }
 
 impl Engine {
+    pub async fn methods(&self) -> Result<Vec<(String, String)>, Error> {
+        self.refresh_roster().await.map(|()| self.roster.methods())
+    }
+
     pub async fn usage(&self) -> Result<Vec<MethodUsage>, Error> {
-        self.refresh_roster().await?;
         let mut all = Vec::new();
-        for (service, method) in self.roster.methods() {
+        for (service, method) in self.methods().await? {
             let scope = ScopeId::method(&service, &method);
             let usage = self.entries.usage(scope).await?;
             let on = self.roster.is_on(scope);

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     python::{Client, Python},
-    support::{Proxy, fails, succeeds, until},
+    support::{Proxy, command, fails, succeeds, until},
 };
 
 #[test]
@@ -99,6 +99,13 @@ fn an_operator_sees_and_changes_what_a_proxy_has_stored() {
         run(&format!("invalidate {scope}"));
         assert!(!is_hit(&mut client), "{scope}");
     }
+
+    let warns = |words: &str| {
+        let output = command(&format!("{words} --namespace shop {store}")).output().unwrap();
+        String::from_utf8(output.stderr).unwrap().contains("check its spelling")
+    };
+    assert!(warns("invalidate --method Catalog.serach") && warns("invalidate --service Catlog"));
+    assert!(!warns("invalidate --method Catalog.search --service Catalog"));
 
     assert_eq!(run("switch Catalog.get_item off")["on"], false);
     assert!((0..5).all(|_| !is_hit(&mut client)));

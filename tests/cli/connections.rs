@@ -63,6 +63,22 @@ fn pipelined_calls_overlap_and_are_answered_in_order() {
 }
 
 #[test]
+fn large_pipelined_calls_wait_their_turn() {
+    let (proxy, upstream) = start("");
+    let text = [&[11, 0, 1][..], &(5_u32 << 20).to_be_bytes(), &vec![b'x'; 5 << 20], &[0]].concat();
+    let large = Frame::call(Transport::THeaderZlib, Protocol::Binary, "count", text);
+    let mut caller = proxy.connect();
+    caller.send(&[large, call("count", 2)]);
+    let mut server = upstream.accept();
+    assert_eq!(server.receive().transport(), Transport::THeaderZlib);
+    // A call that had been sent would fail with this connection.
+    drop(server);
+    assert_failure(caller.receive(), "may have run");
+    upstream.accept().answer("count", 7);
+    assert_eq!(caller.receive().body()[..], number(0, 7));
+}
+
+#[test]
 fn a_read_behind_a_write_sees_it() {
     let (proxy, upstream) = start("");
     let mut caller = proxy.connect();

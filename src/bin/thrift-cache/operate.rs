@@ -56,6 +56,17 @@ impl Method {
     }
 }
 
+/// Only warns, since the name's server may not have started yet.
+fn check_spelling(known: &[(String, String)], service: &str, method: Option<&str>) {
+    let is_meant = |(owner, name): &(String, String)| {
+        owner == service && method.is_none_or(|method| method == name)
+    };
+    if !known.iter().any(is_meant) {
+        let method = method.map(|method| format!(".{method}")).unwrap_or_default();
+        tracing::warn!("no server has announced {service}{method}; check its spelling");
+    }
+}
+
 /// An entry's MD5, alone or at the end of its name in Redis.
 fn key(text: &str) -> Result<[u8; 16], &'static str> {
     hex::FromHex::from_hex(text.rsplit(':').next().unwrap_or(text))
@@ -89,7 +100,7 @@ impl Invalidate {
         let scopes: Vec<_> = (self.key.into_iter().map(Scope::entry))
             .chain(self.tag.into_iter().map(Scope::tag))
             .chain(self.method.iter().map(Method::scope))
-            .chain(self.service.into_iter().map(Scope::service))
+            .chain(self.service.iter().map(Scope::service))
             .chain(self.all.then(Scope::namespace))
             .collect();
         let hashes: Vec<_> = scopes.iter().map(Scope::hash).collect();
@@ -97,6 +108,11 @@ impl Invalidate {
         let invalidated = cache.invalidate_all(scopes).await;
         invalidated.map_err(|error| format!("{error}; run the command again"))?;
         cache.shutdown().await?;
+        let known = cache.methods().await?;
+        self.method
+            .iter()
+            .for_each(|method| check_spelling(&known, &method.service, Some(&method.name)));
+        self.service.iter().for_each(|service| check_spelling(&known, service, None));
         let text = format!("invalidated {}", hashes.join(", "));
         self.session.format.print(&json!({ "invalidated": hashes }), &text)
     }
@@ -129,10 +145,7 @@ impl Switch {
         let cache = self.session.connect().await?;
         cache.switch(&service, &name, on).await?;
         cache.shutdown().await?;
-        let known = cache.usage().await?;
-        if !known.iter().any(|usage| usage.service == service && usage.method == name) {
-            tracing::warn!("no server has announced {service}.{name}; check its spelling");
-        }
+        check_spelling(&cache.methods().await?, &service, Some(&name));
         let text = format!("{service}.{name} is {}", position(on));
         self.session.format.print(&json!({ "service": service, "method": name, "on": on }), &text)
     }

@@ -42,7 +42,7 @@ where
     }
 
     fn call(&mut self, request: Frame) -> Self::Future {
-        let confirms = self.binding.serves() && request.is_ordered();
+        let confirms = self.binding.serves() && request.has_order();
         let confirm = move |reply: Frame| match confirms {
             true => reply.with_header(&*confirmation(), "obeyed"),
             false => reply,
@@ -77,9 +77,10 @@ fn confirmation() -> String {
 }
 
 impl Frame {
-    fn is_ordered(&self) -> bool {
+    fn has_order(&self) -> bool {
         self.headers.iter().any(|(name, _)| {
-            matches!(name, HeaderName::Text(text) if text.ends_with(CONTROL_HEADER.as_bytes()))
+            let HeaderName::Text(name) = name else { return false };
+            str::from_utf8(name).is_ok_and(|name| Header::from_wire(name, &[]).is(CONTROL_HEADER))
         })
     }
 }
@@ -144,13 +145,13 @@ where
 
     async fn call(self, hints: Hints) -> Result<Bytes, Self::Error> {
         let Self { inner, mut request, serves, envelope } = self;
-        let (protocol, caller_ordered) = (request.protocol, request.is_ordered());
+        let (protocol, caller_ordered) = (request.protocol, request.has_order());
         if !serves && request.transport.has_headers() {
             for (name, value) in hints.headers() {
                 request = request.with_header(&*[RPC_PREFIX_TRANSIENT, name].concat(), value);
             }
         }
-        let we_ordered = !caller_ordered && request.is_ordered();
+        let we_ordered = !caller_ordered && request.has_order();
         let mut reply = inner.oneshot(request).await.map_err(Err)?.ok_or(Ok(None))?;
         if we_ordered
             && let name = confirmation()

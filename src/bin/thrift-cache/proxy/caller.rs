@@ -21,6 +21,9 @@ use super::{
 /// How many of a connection's pipelined calls run at once.
 const MAX_RUNNING: usize = 128;
 
+/// No further call starts while the running ones are this large.
+const MAX_RUNNING_BYTES: usize = 4 << 20;
+
 /// Closing a socket with unread input resets it, which can destroy the last replies.
 const LINGER: Duration = Duration::from_millis(250);
 
@@ -87,6 +90,7 @@ async fn answer_calls(
     let mut drain = pin!(draining.wait_for(|draining| *draining).map(drop));
     let (mut running, mut class) = (FuturesOrdered::new(), Class::Passing);
     let (mut waiting, mut is_open, mut is_readable) = (None, true, true);
+    let mut running_bytes = 0;
     let failure = loop {
         loop {
             if waiting.is_none() && is_readable {
@@ -100,13 +104,16 @@ async fn answer_calls(
             }
             let may_start = |call: &mut Frame| {
                 let overlaps = class != Class::Write && class == Class::of(call, policy);
-                !wire.is_backlogged()
-                    && (running.is_empty() || overlaps && running.len() < MAX_RUNNING)
+                let has_room = running.len() < MAX_RUNNING && running_bytes < MAX_RUNNING_BYTES;
+                !wire.is_backlogged() && (running.is_empty() || overlaps && has_room)
             };
             let Some(call) = waiting.take_if(may_start) else { break };
             class = Class::of(&call, policy);
             let blank = awaits_reply(&call, policy).then(|| call.reply(Bytes::new()));
-            running.push_back(service.call(call).map(|outcome| reply(outcome, blank)));
+            let bytes = call.body().len();
+            running_bytes += bytes;
+            running
+                .push_back(service.call(call).map(move |outcome| (reply(outcome, blank), bytes)));
         }
         if !is_open && running.is_empty() && wire.output.is_empty() {
             return Ok(());
@@ -114,7 +121,8 @@ async fn answer_calls(
         // Replies that are ready come first, so that they leave in one write.
         tokio::select! {
             biased;
-            Some(reply) = running.next(), if !running.is_empty() => {
+            Some((reply, bytes)) = running.next(), if !running.is_empty() => {
+                running_bytes -= bytes;
                 if let Some(Err(error)) = reply.map(|reply| reply.encode(&mut wire.output)) {
                     break io::Error::other(error);
                 }
