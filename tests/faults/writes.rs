@@ -53,6 +53,21 @@ async fn a_write_that_ends_within_its_hold_succeeds_without_a_release() {
 }
 
 #[tokio::test]
+async fn a_write_whose_policy_has_lapsed_needs_its_release() {
+    let rig = Rig::start();
+    let writer = rig.server().await;
+    let mut pause = rig.origin.pause(Point::BeforeHandler);
+    let write = tokio::spawn(writer.stack.try_write(1, 2));
+    pause.reached().await;
+    // Its hold is still extended, so only the policy runs out.
+    writer.link.mute(b"announce");
+    sleep(harness::ms(4200)).await;
+    writer.link.cut();
+    pause.resume();
+    assert_eq!(cause(write.await.unwrap().unwrap_err()).kind(), ErrorKind::InvalidationPending);
+}
+
+#[tokio::test]
 async fn a_write_that_outlasts_its_hold_is_pending_until_it_is_replayed() {
     let rig = Rig::start();
     let (writer, reader) = (rig.server().await, rig.server().await);

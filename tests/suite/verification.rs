@@ -9,7 +9,7 @@ use harness::{
     redis::Redis,
 };
 use thrift_cache::{
-    Cache, CacheLayer, Freshness, InvalidateLayer, Policy, ReadRule, Scope, WriteRule,
+    Cache, CacheLayer, Control, Freshness, InvalidateLayer, Policy, ReadRule, Scope, WriteRule,
 };
 
 use crate::support::*;
@@ -36,6 +36,27 @@ async fn a_mismatch_behind_a_clients_hit_is_counted_logged_and_invalidated() {
         (logs.count(&["differed", "Verified", "get_item"]), logs.count(&["a-secret-lamp"])),
         (1, 0)
     );
+}
+
+#[tokio::test]
+async fn a_client_drops_a_copy_that_differs_from_the_servers_entry() {
+    let (redis, origin) = (Redis::start(), Origin::default());
+    let world = World::on_redis(redis.url());
+    let server = Stack::server(&world.process().await, &policy(), &origin);
+    let (cache, verifying) =
+        (world.process().await, policy_with(item_rule().verify(1.0)).build().unwrap());
+    let client = server.client(&cache, &policy());
+    eventually("the client has a copy", async || {
+        client.version(1).await == 1 && cache.stats().client.local_hits > 0
+    })
+    .await;
+    // A refresh replaces the server's entry and invalidates nothing, so the server finds no fault.
+    origin.shop.stock(item(1, "lamp", 2));
+    Control::Refresh.run(server.version(1)).await;
+    assert_eq!(client.version(1).await, 1);
+
+    assert_eq!(server.client(&cache, &verifying).version(1).await, 1);
+    eventually("the copy is dropped", async || client.version(1).await == 2).await;
 }
 
 #[tokio::test]
