@@ -1,13 +1,14 @@
 //! A policy as one layer applies it.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::{collections::HashSet, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::{flight::Flights, unfilled::Unfilled};
+use super::{
+    flight::Flights,
+    routes::{Route, Routes},
+    unfilled::Unfilled,
+};
 use crate::{
     Freshness, Policy, Side,
     engine::{Running, freshness::Member, local::LocalKey},
@@ -43,7 +44,7 @@ pub(crate) struct Binding {
     pub(super) member: Arc<Member>,
     pub(super) reads: Vec<ReadRoute>,
     pub(super) writes: Vec<WriteRoute>,
-    pub(super) routes: HashMap<Box<str>, Route, foldhash::fast::RandomState>,
+    pub(super) routes: Routes,
     pub(super) unlisted: Arc<Counters>,
     /// Ends the keys of results that a typed client re-encoded.
     pub(super) schema_suffix: Vec<u8>,
@@ -51,15 +52,11 @@ pub(crate) struct Binding {
     warned_of: Mutex<HashSet<String>>,
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Route {
-    Read(usize),
-    Write(usize),
-}
-
 pub(super) struct ReadRoute {
     pub read: Arc<Read>,
     pub number: u64,
+    /// Neither its rule nor the duty changes its keys, or asks for work on a hit.
+    pub is_ordinary: bool,
     pub counters: Arc<Counters>,
     pub unfilled: Unfilled,
 }
@@ -89,6 +86,10 @@ impl Binding {
         let reads = rules.reads.iter().map(|(method, read)| ReadRoute {
             read: read.clone(),
             number: engine.method_numbers.of(&read.key_start),
+            is_ordinary: read.rule.extractor.is_none()
+                && !read.rule.shadow
+                && read.rule.verify == 0.0
+                && duty != Duty::Standalone,
             counters: counters(method),
             unfilled: Unfilled::default(),
         });
@@ -125,7 +126,7 @@ impl Binding {
             member: engine.roster.join(terms, duty, engine.entries.is_shared()),
             reads: reads.collect(),
             writes: writes.collect(),
-            routes: routes.map(|(method, route)| (method.as_str().into(), route)).collect(),
+            routes: Routes::new(routes),
             unlisted: counters("*"),
             schema_suffix,
             flights: Flights::default(),

@@ -171,7 +171,9 @@ impl Lookup {
 
     async fn find_local<V: Payload>(&self) -> Result<Found<V>, Reason> {
         let local = self.local_tier().ok_or(Reason::Absent)?;
-        let kept = local.with::<V, _>(self.local_key(), |kept| (kept.place, kept.provenance()));
+        let kept = local.pin().and_then(|table| {
+            table.get::<V>(self.local_key()).map(|kept| (kept.place, kept.provenance()))
+        });
         let (place, mut from) = kept.ok_or(Reason::Absent)?;
         let now = Moment::now();
         let vouched = match now < from.expires + self.read().grace() {
@@ -182,12 +184,13 @@ impl Lookup {
             local.remove::<V>(self.local_key());
         }
         (from.stamp.clock, _) = vouched?;
-        let value = local.again(place, |kept| {
+        let value = local.pin().and_then(|table| {
+            let kept = table.again(place)?;
             kept.confirmed_at(from.stamp.clock);
             kept.value::<V>().cloned()
         });
         Ok(Found {
-            value: value.flatten().ok_or(Reason::Absent)?,
+            value: value.ok_or(Reason::Absent)?,
             is_current: now < from.refresh_at,
             from,
             source: Source::Local,

@@ -128,9 +128,11 @@ impl Lookup {
         let rule = &self.read().rule;
         let refreshes = !(rule.refresh_ahead.is_zero() && rule.stale_while_revalidate.is_zero());
         if refreshes && !found.is_current {
-            self.engine().settings.local.with::<U::Value, _>(self.local_key(), |kept| {
+            if let Some(table) = self.engine().settings.local.pin()
+                && let Some(kept) = table.get::<U::Value>(self.local_key())
+            {
                 kept.quiet_until.set(found.from.expires.min(Moment::now() + REFRESH_PAUSE));
-            });
+            }
             self.errand(upstream, |lookup, call| async move {
                 lookup.refresh_in_background(call).await
             });

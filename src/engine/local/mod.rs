@@ -6,7 +6,7 @@ mod key;
 use std::{any::Any, collections::VecDeque, fmt, sync::Arc};
 
 use foldhash::fast::RandomState;
-use papaya::Guard;
+use papaya::{Guard, LocalGuard};
 use parking_lot::Mutex;
 
 use self::key::Sought;
@@ -66,23 +66,10 @@ impl LocalTier {
         self.0.is_some()
     }
 
-    /// Gives `using` the key's entry that holds a `V`.
+    /// `None` if the tier is off.
     #[inline(always)]
-    pub(super) fn with<V: Any, T>(
-        &self,
-        key: LocalKey<'_>,
-        using: impl FnOnce(&Kept) -> T,
-    ) -> Option<T> {
-        let Table { entries, hashing, .. } = &**self.0.as_ref()?;
-        let guard = entries.guard();
-        let kept = entries.get(&Sought::new::<V>(key, hashing), &guard)?;
-        kept.mark_used();
-        Some(using(kept))
-    }
-
-    /// Gives `using` an entry that was found earlier, unless it has been removed since.
-    pub(super) fn again<T>(&self, place: Place, using: impl FnOnce(&Kept) -> T) -> Option<T> {
-        self.0.as_ref()?.entries.pin().get(&place).map(using)
+    pub(super) fn pin(&self) -> Option<Pinned<'_>> {
+        self.0.as_deref().map(|table| Pinned { table, guard: table.entries.guard() })
     }
 
     /// `size` is the memory that `value` points to.
@@ -114,6 +101,28 @@ impl LocalTier {
         let guard = table.entries.guard();
         let mut ring = table.ring.lock();
         table.remove(&mut ring, table.entries.get(&key, &guard), &guard);
+    }
+}
+
+/// Keeps the entries that it finds alive, even if they are removed.
+pub(super) struct Pinned<'a> {
+    table: &'a Table,
+    guard: LocalGuard<'a>,
+}
+
+impl Pinned<'_> {
+    /// The key's entry that holds a `V`.
+    #[inline(always)]
+    pub fn get<V: Any>(&self, key: LocalKey<'_>) -> Option<&Kept> {
+        let kept =
+            self.table.entries.get(&Sought::new::<V>(key, &self.table.hashing), &self.guard)?;
+        kept.mark_used();
+        Some(kept)
+    }
+
+    /// An entry that was found earlier, unless it has been removed since.
+    pub fn again(&self, place: Place) -> Option<&Kept> {
+        self.table.entries.get(&place, &self.guard)
     }
 }
 
