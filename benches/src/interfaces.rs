@@ -22,6 +22,7 @@ use crate::{
 };
 
 const KEYS: i64 = 100;
+const TRACE: &str = "00-5d1c7e0a9b3f4c6e8a2d4f6b8c0e1a3d-7a9c1e3b5d7f9a0c-01";
 
 /// Enters contenders that each make one call after another.
 macro_rules! enter {
@@ -129,6 +130,7 @@ pub fn shapes(report: &mut Report) {
     enter! { race on runtime:
         "plain" => getting(&stacks[0]),
         "a varied header" => async |id| drop(call(get(id).with_header("tenant", "acme")).await.unwrap()),
+        "a tracing header" => async |id| drop(call(get(id).with_header("traceparent", TRACE)).await.unwrap()),
         "`WithoutFields`" => getting(&stacks[1]),
         "500 tags" => getting(&stacks[2]),
         "under `Control`" => async |id| drop(Control::Normal.run(async { call(get(id)).await }).await.0.unwrap()),

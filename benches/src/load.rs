@@ -89,7 +89,7 @@ fn redis_cpu_seconds(redis: &Redis) -> f64 {
 }
 
 pub fn fleet(report: &mut Report) {
-    const WRITES: u32 = 8000;
+    const WRITES: u32 = 5000;
     let (redis, runtime) = (Redis::start(), runtime());
     let cache = runtime.block_on(connect("fleet", |cache| cache.redis(redis.url())));
     let server = InvalidateLayer::new(&cache, &policy()).layer(Source::new(SMALL));
@@ -98,23 +98,25 @@ pub fn fleet(report: &mut Report) {
         cache.ledger_stats().await.unwrap().readers >= 200
     }));
 
-    let (began, cpu) = (Instant::now(), redis_cpu_seconds(&redis));
-    let write = async |serial: u32| {
-        // Timed from when it was due, so that a backlog shows.
-        let due = began + ms(1) * serial;
-        tokio::time::sleep_until(due.into()).await;
-        ask(&mut server.clone(), put(catalog::item(fastrand::i64(1..1_000_000), "lamp", 1))).await;
-        due.elapsed().as_secs_f64() * 1e3
+    let round = |_| {
+        let (began, cpu) = (Instant::now(), redis_cpu_seconds(&redis));
+        let write = async |serial: u32| {
+            // Timed from when it was due, so that a backlog shows.
+            let due = began + ms(1) * serial;
+            tokio::time::sleep_until(due.into()).await;
+            let item = catalog::item(fastrand::i64(1..1_000_000), "lamp", 1);
+            ask(&mut server.clone(), put(item)).await;
+            due.elapsed().as_secs_f64() * 1e3
+        };
+        let waits = runtime.block_on(join_all((0..WRITES).map(write)));
+        let core = (redis_cpu_seconds(&redis) - cpu) / began.elapsed().as_secs_f64();
+        assert!(runtime.block_on(cache.ledger_stats()).unwrap().readers >= 200);
+        [100.0 * core, median(waits.clone()), quantile(waits, 0.99)]
     };
-    let waits = runtime.block_on(join_all((0..WRITES).map(write)));
-    let core = (redis_cpu_seconds(&redis) - cpu) / began.elapsed().as_secs_f64();
-    assert!(runtime.block_on(cache.ledger_stats()).unwrap().readers >= 200);
+    let rounds: Vec<_> = (0..5).map(round).collect();
+    let [core, wait, tail] = [0, 1, 2].map(|nth| median(rounds.iter().map(|round| round[nth])));
     report.figures(
         "200 readers and 1,000 Strict writes a second",
-        [
-            ("% of a Redis core", 100.0 * core),
-            ("median write, ms", median(waits.clone())),
-            ("99th percentile, ms", quantile(waits, 0.99)),
-        ],
+        [("% of a Redis core", core), ("median write, ms", wait), ("99th percentile, ms", tail)],
     );
 }

@@ -34,14 +34,25 @@ fn with_some_headers<'a, T>(
     using: impl FnOnce(&[Header<'_>]) -> T,
 ) -> T {
     if !in_task {
-        return using(&own.collect::<Headers<'_>>());
+        return gathered(own, using);
     }
     METAINFO.with(|info| {
         let info = info.borrow();
         // The `map` shortens each header's lifetime to the borrow's.
         let own = own.map(|header| Header { ..header });
-        using(&own.chain(task_headers(&info, received)).collect::<Headers<'_>>())
+        gathered(own.chain(task_headers(&info, received)), using)
     })
+}
+
+/// Fills the list where it lies: `collect` would move all its room, twice.
+#[inline(always)]
+fn gathered<'a, T>(
+    all: impl Iterator<Item = Header<'a>>,
+    using: impl FnOnce(&[Header<'_>]) -> T,
+) -> T {
+    let mut headers = Headers::new();
+    all.for_each(|header| headers.push(header));
+    using(&headers)
 }
 
 #[inline]

@@ -2,10 +2,12 @@
 
 use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
 
+use smallvec::SmallVec;
+
 use super::template::{Tags, Template};
 use crate::{
     Error,
-    key::{Call, EntryId, Header, Headers, KeyExtractor, ScopeId, push_part},
+    key::{Call, EntryId, Header, KeyExtractor, ScopeId, push_part},
     limits::MAX_TTL,
     wire::Value,
 };
@@ -272,11 +274,14 @@ impl Read {
 
     /// Appends the headers that the key varies on.
     pub fn push_headers(&self, headers: &[Header<'_>], out: &mut Vec<u8>) {
-        let mut varied: Headers<'_> =
-            headers.iter().copied().filter(|header| self.varies_on(header)).collect();
+        let mut varied = SmallVec::<[&Header<'_>; 4]>::new();
+        headers
+            .iter()
+            .filter(|header| self.varies_on(header))
+            .for_each(|header| varied.push(header));
         // Stable, since the order of a repeated header may matter to the handler.
         varied.sort_by_key(|header| (header.reach, header.name));
-        for Header { reach, name, value } in varied {
+        for Header { reach, name, value } in &varied {
             out.push(b'h');
             out.extend_from_slice(&((reach.prefix().len() + name.len()) as u32).to_be_bytes());
             out.extend_from_slice(reach.prefix().as_bytes());
