@@ -123,12 +123,14 @@ pub fn shapes(report: &mut Report) {
             .await
         });
     let stacks = runtime.block_on(futures::future::join_all(stacks));
+    let mut borrowed = stacks[0].clone();
     let plain = &RefCell::new(stacks[0].clone());
     let call = |request| tower::Service::call(&mut *plain.borrow_mut(), request);
 
     let mut race = Race::default();
     enter! { race on runtime:
         "plain" => getting(&stacks[0]),
+        "by `oneshot`" => async move |id| drop((&mut borrowed).oneshot(get(id)).await.unwrap()),
         "a varied header" => async |id| drop(call(get(id).with_header("tenant", "acme")).await.unwrap()),
         "a tracing header" => async |id| drop(call(get(id).with_header("traceparent", TRACE)).await.unwrap()),
         "`WithoutFields`" => getting(&stacks[1]),

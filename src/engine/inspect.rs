@@ -104,27 +104,29 @@ impl Engine {
                 return Ok(Some(EntryReport { validity: Validity::UnknownFormat, ..report }));
             }
         };
+        let (label, listed) = (entry.label, entry.scopes().collect::<Scopes>());
+        if entry.into_result().is_none() {
+            return Ok(Some(report));
+        }
         let implied = [
             ScopeId::NAMESPACE,
             ScopeId::service(service),
             ScopeId::method(service, method),
             ScopeId::key(key),
         ];
-        let scopes: Scopes = implied.into_iter().chain(entry.scopes()).collect();
+        let scopes: Scopes = implied.into_iter().chain(listed.iter().copied()).collect();
         let standings =
             futures::future::try_join_all(scopes.chunks(1).map(|scope| self.ledger.probe(scope)))
                 .await?;
         let head = standings[0].head;
-        report.age_ms = head.now_ms.saturating_sub(entry.label.stored_ms);
-        report.ttl_ms = entry.label.ttl_ms;
-        report.tags = entry.scopes().map(|scope| scope.to_string()).collect();
-        if head.stamp.epoch != entry.label.stamp.epoch {
+        report.age_ms = head.now_ms.saturating_sub(label.stored_ms);
+        report.ttl_ms = label.ttl_ms;
+        report.tags = listed.iter().map(ScopeId::to_string).collect();
+        if head.stamp.epoch != label.stamp.epoch {
             return Ok(Some(EntryReport { validity: Validity::EarlierEpoch, ..report }));
         }
-        let changed = scopes
-            .iter()
-            .zip(&standings)
-            .filter(|(_, standing)| !standing.confirms(entry.label.stamp));
+        let changed =
+            scopes.iter().zip(&standings).filter(|(_, standing)| !standing.confirms(label.stamp));
         report.invalidated_by = changed.map(|(scope, _)| scope.to_string()).collect();
         report.validity = match report.invalidated_by.is_empty() {
             false => Validity::Invalidated,

@@ -113,7 +113,7 @@ impl Placeholder {
         Ok(Self {
             in_result: in_result.is_some(),
             path: in_result.map_or_else(|| path.parse(), |rest| format!("0{rest}").parse())?,
-            default: default.trim().to_owned(),
+            default: default.to_owned(),
         })
     }
 

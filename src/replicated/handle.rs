@@ -171,8 +171,10 @@ impl<T: Send + Sync + 'static> Replicated<T> {
         let (path, mut all, mut ended) = (&self.object.path, Vec::new(), None);
         match copy.head {
             Some((version, head)) => {
-                ended = head.map(|head| stored::folder(path, head.life));
-                all.extend(ended.clone().map(|folder| match copy.folder_version {
+                let folder = head.map(|head| stored::folder(path, head.life));
+                // A lost folder is made anew and left for the sweep, so that a rival's write meets it.
+                ended = copy.folder_version.and(folder.clone());
+                all.extend(folder.map(|folder| match copy.folder_version {
                     Some(version) => Operation::Set(folder, ENDED.into(), Some(version)),
                     None => Operation::Create(folder, ENDED.into()),
                 }));

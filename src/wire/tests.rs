@@ -208,3 +208,26 @@ fn a_truncated_value_is_an_error_and_a_damaged_one_is_no_panic() {
         }
     }
 }
+
+#[test]
+fn a_map_is_ordered_by_its_keys_bytes_and_a_repeated_key_keeps_its_order() {
+    let mut rng = Rng::with_seed(5);
+    let map = |pairs: &[(Vec<u8>, u8)]| {
+        let start = [13, 0, 1, 11, 3, 0, 0, 0, pairs.len() as u8];
+        let pairs = pairs.iter().flat_map(|(key, value)| key.iter().chain([value]));
+        start.iter().chain(pairs).chain([&0]).copied().collect::<Vec<_>>()
+    };
+    for _ in 0..200 {
+        // Keys on both sides of sixteen bytes, which differ only at their ends.
+        let mut pair = |_| {
+            let length = rng.u8(9..16);
+            let key = [&[0, 0, 0, length + 1][..], &vec![7; length.into()], &[rng.u8(..2)]];
+            (key.concat(), rng.u8(..))
+        };
+        let mut pairs: Vec<_> = (0..40).map(&mut pair).collect();
+        let mut canonical = Vec::new();
+        canonicalize(&map(&pairs), Protocol::Binary, &mut canonical).unwrap();
+        pairs.sort_by(|one, other| one.0.cmp(&other.0));
+        assert_eq!(canonical, map(&pairs));
+    }
+}

@@ -55,11 +55,11 @@ async fn a_write_that_ends_within_its_hold_succeeds_without_a_release() {
 #[tokio::test]
 async fn a_write_whose_policy_has_lapsed_needs_its_release() {
     let rig = Rig::start();
-    let writer = rig.server().await;
+    let writer = rig.server_with(|cache| cache.store_timeout(harness::ms(500))).await;
     let mut pause = rig.origin.pause(Point::BeforeHandler);
     let write = tokio::spawn(writer.stack.try_write(1, 2));
     pause.reached().await;
-    // Its hold is still extended, so only the policy runs out.
+    // Each heartbeat costs a connection, and the next one extends the hold. Only the policy lapses.
     writer.link.mute(b"announce");
     sleep(harness::ms(4200)).await;
     writer.link.cut();

@@ -108,11 +108,12 @@ impl Invalidate {
         let invalidated = cache.invalidate_all(scopes).await;
         invalidated.map_err(|error| format!("{error}; run the command again"))?;
         cache.shutdown().await?;
-        let known = cache.methods().await?;
-        self.method
-            .iter()
-            .for_each(|method| check_spelling(&known, &method.service, Some(&method.name)));
-        self.service.iter().for_each(|service| check_spelling(&known, service, None));
+        if let Ok(known) = cache.methods().await {
+            for Method { service, name } in &self.method {
+                check_spelling(&known, service, Some(name));
+            }
+            self.service.iter().for_each(|service| check_spelling(&known, service, None));
+        }
         let text = format!("invalidated {}", hashes.join(", "));
         self.session.format.print(&json!({ "invalidated": hashes }), &text)
     }
@@ -145,7 +146,9 @@ impl Switch {
         let cache = self.session.connect().await?;
         cache.switch(&service, &name, on).await?;
         cache.shutdown().await?;
-        check_spelling(&cache.methods().await?, &service, Some(&name));
+        if let Ok(known) = cache.methods().await {
+            check_spelling(&known, &service, Some(&name));
+        }
         let text = format!("{service}.{name} is {}", position(on));
         self.session.format.print(&json!({ "service": service, "method": name, "on": on }), &text)
     }

@@ -171,10 +171,12 @@ impl Lookup {
 
     async fn find_local<V: Payload>(&self) -> Result<Found<V>, Reason> {
         let local = self.local_tier().ok_or(Reason::Absent)?;
+        // The value is taken now: the entry may be replaced while the ledger is asked.
         let kept = local.pin().and_then(|table| {
-            table.get::<V>(self.local_key()).map(|kept| (kept.place, kept.provenance()))
+            let kept = table.get::<V>(self.local_key())?;
+            Some((kept.place, kept.provenance(), kept.value::<V>()?.clone()))
         });
-        let (place, mut from) = kept.ok_or(Reason::Absent)?;
+        let (place, mut from, value) = kept.ok_or(Reason::Absent)?;
         let now = Moment::now();
         let vouched = match now < from.expires + self.read().grace() {
             true => self.vouch(now, from.stamp, &from.scopes).await,
@@ -184,17 +186,8 @@ impl Lookup {
             local.remove::<V>(self.local_key());
         }
         (from.stamp.clock, _) = vouched?;
-        let value = local.pin().and_then(|table| {
-            let kept = table.again(place)?;
-            kept.confirmed_at(from.stamp.clock);
-            kept.value::<V>().cloned()
-        });
-        Ok(Found {
-            value: value.ok_or(Reason::Absent)?,
-            is_current: now < from.refresh_at,
-            from,
-            source: Source::Local,
-        })
+        local.confirm(place, from.stamp.clock);
+        Ok(Found { value, is_current: now < from.refresh_at, from, source: Source::Local })
     }
 
     pub async fn find_stored<V: Payload>(&self) -> Result<Found<V>, Reason> {

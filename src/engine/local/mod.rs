@@ -72,6 +72,15 @@ impl LocalTier {
         self.0.as_deref().map(|table| Pinned { table, guard: table.entries.guard() })
     }
 
+    /// Notes that an entry which was found earlier is fresh at `clock`, if it is still there.
+    pub(super) fn confirm(&self, place: Place, clock: u64) {
+        if let Some(Pinned { table, guard }) = self.pin()
+            && let Some(kept) = table.entries.get(&place, &guard)
+        {
+            kept.confirmed_at(clock);
+        }
+    }
+
     /// `size` is the memory that `value` points to.
     pub(super) fn insert<V: Any + Send + Sync>(
         &self,
@@ -118,11 +127,6 @@ impl Pinned<'_> {
             self.table.entries.get(&Sought::new::<V>(key, &self.table.hashing), &self.guard)?;
         kept.mark_used();
         Some(kept)
-    }
-
-    /// An entry that was found earlier, unless it has been removed since.
-    pub fn again(&self, place: Place) -> Option<&Kept> {
-        self.table.entries.get(&place, &self.guard)
     }
 }
 
