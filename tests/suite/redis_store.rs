@@ -393,6 +393,14 @@ async fn inspect_says_whether_an_entry_is_fresh_and_why() {
     assert_eq!((report.validity, &report.invalidated_by), (Validity::Invalidated, &tag));
     redis.run::<()>(("DEL", "tc:{test}:changed"));
     assert_eq!(inspect().await.validity, Validity::EarlierEpoch);
+
+    // A plain result that is marked as compressed, behind a checksum that fits.
+    let name = &entry_names(&redis)[0];
+    let mut bytes: Vec<u8> = redis.run(("GETRANGE", name, 0, -5));
+    bytes[1] = 1;
+    bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
+    redis.run::<()>(("SET", name, bytes));
+    assert_eq!(inspect().await.validity, Validity::Damaged);
 }
 
 #[tokio::test]
