@@ -22,6 +22,7 @@ use super::{
     Error,
     object::{Followed, Reading},
     stored::{self, Head, Paths},
+    sweep::sweep,
 };
 use crate::{
     clock::{LedgerTime, Moment, SharedMoment},
@@ -137,7 +138,7 @@ impl Follower<'_> {
             if next_sweep <= Moment::now() {
                 next_sweep = Moment::now() + SWEEP;
                 let (session, paths, now_ms) = (self.session.clone(), paths.clone(), self.now_ms);
-                tokio::spawn(async move { stored::sweep(&session, &paths, now_ms).await });
+                tokio::spawn(async move { sweep(&session, &paths, now_ms).await });
             }
             let is_idle = self.dirty.is_empty();
             tokio::select! {

@@ -10,6 +10,7 @@ use super::{
     layout::{Edit, Parts},
     object::{NEVER, Object, Snapshot},
     stored::{self, ENDED, Head},
+    sweep::remove_folder,
     writer::Operation,
 };
 use crate::{clock::Moment, limits::MAX_TTL, store::zookeeper::envelope::seal};
@@ -219,7 +220,7 @@ impl<T: Send + Sync + 'static> Replicated<T> {
                         // If this fails, `get` fails too until the copy is reloaded.
                         let _ = group.refresh(&self.name).await;
                         if let (Some(folder), Ok(session)) = (ended, group.shared.link.session()) {
-                            let _ = stored::remove_folder(&session, &folder).await;
+                            let _ = remove_folder(&session, &folder).await;
                         }
                         return Ok(());
                     }

@@ -19,6 +19,7 @@ mod handle;
 mod layout;
 mod object;
 mod stored;
+mod sweep;
 mod writer;
 
 pub use self::{

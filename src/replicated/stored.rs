@@ -5,11 +5,10 @@
 //! comes back, so a version cannot match by accident after a deletion.
 
 use bytes::Buf;
-use zookeeper_client::{self as zk, Stat};
+use zookeeper_client::Stat;
 
 use super::Error;
 use crate::store::zookeeper::{
-    Session,
     envelope::{self, Unreadable},
     escape,
 };
@@ -88,42 +87,4 @@ impl Head {
     pub fn expires_ms(&self) -> Option<u64> {
         (self.ttl_ms != 0).then(|| self.since_ms.saturating_add(self.ttl_ms))
     }
-}
-
-/// Removes the folder of a life that has ended. It may hold more than one request can delete.
-pub(super) async fn remove_folder(session: &Session, folder: &str) -> Result<(), zk::Error> {
-    session.delete_children(folder, |_| true).await?;
-    session.call(session.client.delete(folder, None)).await
-}
-
-/// Removes what nobody will read again: expired objects, lives that have ended, and the znodes
-/// of writers that have been silent for an hour.
-pub(super) async fn sweep(session: &Session, paths: &Paths, now_ms: u64) -> Result<(), zk::Error> {
-    let client = &session.client;
-    for parent in [&paths.objects, &paths.writers] {
-        for names in session.children(parent).await?.chunks(256) {
-            let nodes = names.iter().map(|name| format!("{parent}/{name}")).collect::<Vec<_>>();
-            for (path, node) in nodes.iter().zip(session.read(&nodes).await?) {
-                let Some((data, stat)) = node else { continue };
-                if *parent == paths.writers {
-                    if now_ms.saturating_sub(stat.mtime as u64) > 3_600_000 {
-                        let _ = session.call(client.delete(path, Some(stat.version))).await;
-                    }
-                } else if data == ENDED {
-                    let _ = remove_folder(session, path).await;
-                } else if let Ok(head) = Head::decode(&data, &stat)
-                    && head.expires_ms().is_some_and(|expires| expires <= now_ms)
-                {
-                    let (folder, mut end) = (folder(path, head.life), client.new_multi_writer());
-                    // Every update advances the head and the folder together.
-                    end.add_set_data(&folder, ENDED, Some(stat.version))?;
-                    end.add_delete(path, None)?;
-                    if session.call(end.commit()).await.is_ok() {
-                        let _ = remove_folder(session, &folder).await;
-                    }
-                }
-            }
-        }
-    }
-    Ok(())
 }

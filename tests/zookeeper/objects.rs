@@ -49,10 +49,13 @@ async fn objects_are_kept_in_step() {
         one_field_of_a_large_map_changes_alone(&url, &raw).await;
         concurrent_updates_of_a_list_and_a_map_are_all_kept(&url).await;
         a_prefix_is_listed_and_followed(&url).await;
+        an_object_stays_listed_while_it_is_replaced(&url).await;
+        a_name_that_failed_to_open_is_followed_once_it_comes_back(&url).await;
         a_value_expires(&url).await;
         bad_values_get_clear_errors(&url).await;
         a_value_that_would_not_decode_is_refused(&url).await;
         writes_outlast_damage_to_the_tree(&url, &raw).await;
+        the_sweep_frees_only_what_nobody_will_read(&url, &raw).await;
         credentials_guard_a_chroot(&ensemble).await;
     };
     tokio::time::timeout(Duration::from_secs(180), cases).await.unwrap();
@@ -73,6 +76,7 @@ async fn a_value_is_set_updated_and_deleted(url: &str, raw: &Client) {
     here.delete().await.unwrap();
     assert_eq!(here.get(), Ok(None));
     sees(&late, None).await;
+    raw.sync("/").await.unwrap();
     assert_eq!(raw.count_descendants_number("/thrift-cache/groups/value/objects").await, Ok(0));
 }
 
@@ -154,6 +158,7 @@ async fn one_field_of_a_large_map_changes_alone(url: &str, raw: &Client) {
     assert_eq!(decodes.0.load(SeqCst), 1001);
 
     let objects = "/thrift-cache/groups/map/objects";
+    raw.sync(objects).await.unwrap();
     let folder = raw.list_children(objects).await.unwrap().into_iter().max().unwrap();
     let parts = raw.list_children(&format!("{objects}/{folder}")).await.unwrap();
     let stats =
@@ -200,6 +205,41 @@ async fn a_prefix_is_listed_and_followed(url: &str) {
     assert_eq!(next().await, ("flags/a".into(), None));
     first.set(&3).await.unwrap();
     assert_eq!(next().await, ("flags/a".into(), Some(3)));
+}
+
+async fn an_object_stays_listed_while_it_is_replaced(url: &str) {
+    let [a, b] = two(url, "listed").await;
+    let writer = a.open::<u64>("n", Layout::value(Json)).await.unwrap();
+    writer.set(&0).await.unwrap();
+    let write = async {
+        for n in 1..100 {
+            writer.set(&n).await.unwrap();
+        }
+    };
+    let list = async {
+        loop {
+            assert_eq!(b.list("").await.unwrap(), ["n"]);
+        }
+    };
+    tokio::select! { () = write => {}, () = list => {} }
+}
+
+async fn a_name_that_failed_to_open_is_followed_once_it_comes_back(url: &str) {
+    let [a, b] = two(url, "clash").await;
+    let writer = a.open::<u64>("n", Layout::value(Json)).await.unwrap();
+    let marker = a.open::<u64>("marker", Layout::value(Json)).await.unwrap();
+    writer.set(&1).await.unwrap();
+    let clashing = b.open("n", Layout::value(Text)).await.unwrap();
+    let mut all = b.follow::<u64>("", Layout::value(Json));
+    let mut next = async || all.next().await.unwrap();
+    assert!(matches!(next().await, (_, Err(Error::Setting(_)))));
+    drop(clashing);
+    writer.delete().await.unwrap();
+    // The follower has seen the deletion by the time that it yields a later write.
+    marker.set(&0).await.unwrap();
+    assert_eq!(next().await.0, "marker");
+    writer.set(&2).await.unwrap();
+    assert_eq!(next().await, ("n".into(), Ok(Some(Arc::new(2)))));
 }
 
 async fn a_value_expires(url: &str) {
@@ -252,6 +292,7 @@ async fn writes_outlast_damage_to_the_tree(url: &str, raw: &Client) {
     let members = group.open("m", Layout::set(Text)).await.unwrap();
     let paths = async |parent: &str| {
         let parent = format!("/thrift-cache/groups/damage/{parent}");
+        raw.sync(&parent).await.unwrap();
         let names = raw.list_children(&parent).await.unwrap();
         names.iter().map(|name| format!("{parent}/{name}")).collect::<Vec<_>>()
     };
@@ -272,8 +313,46 @@ async fn writes_outlast_damage_to_the_tree(url: &str, raw: &Client) {
     assert!(is_rewritten("no folder").await);
 
     members.delete().await.unwrap();
+    let [lost] = &paths("objects").await[..] else {
+        panic!("the lost folder alone should be left")
+    };
+    assert_eq!(raw.get_data(lost).await.unwrap().0, b"ended", "a rival's repair must meet it");
+    raw.delete(lost, None).await.unwrap();
     raw.delete("/thrift-cache/groups/damage/objects", None).await.unwrap();
     assert!(is_rewritten("no parent").await);
+}
+
+async fn the_sweep_frees_only_what_nobody_will_read(url: &str, raw: &Client) {
+    let objects = "/thrift-cache/groups/sweep/objects";
+    let group = Group::connect(url, "sweep").await.unwrap();
+    let stored = async |name| {
+        let object = group.open::<u64>(name, Layout::value(Json)).await.unwrap();
+        object.set(&1).await.unwrap();
+        object
+    };
+    stored("live").await;
+    stored("expired").await.set_with_ttl(&1, ms(1)).await.unwrap();
+    stored("headless").await;
+    raw.delete(&format!("{objects}/headless"), None).await.unwrap();
+    stored("unreadable").await;
+    raw.set_data(&format!("{objects}/unreadable"), &[9; 40], None).await.unwrap();
+    let mended = stored("mended").await;
+    raw.set_data(&format!("{objects}/mended"), b"damage", None).await.unwrap();
+    eventually("the damage is reported", async || mended.get().is_err()).await;
+    mended.set(&2).await.unwrap();
+
+    let sweeper = Group::connect(url, "sweep").await.unwrap();
+    eventually("a head and one folder are left of each that lasts", async || {
+        let names = raw.list_children(objects).await.unwrap();
+        let mut owners: Vec<_> = names.iter().filter_map(|name| name.split('.').next()).collect();
+        owners.sort_unstable();
+        owners == ["live", "live", "mended", "mended", "unreadable", "unreadable"]
+    })
+    .await;
+    for (name, value) in [("live", 1), ("mended", 2)] {
+        let object = sweeper.open::<u64>(name, Layout::value(Json)).await.unwrap();
+        assert_eq!(object.get(), Ok(Some(Arc::new(value))));
+    }
 }
 
 async fn credentials_guard_a_chroot(ensemble: &Ensemble) {
