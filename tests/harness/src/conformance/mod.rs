@@ -32,6 +32,16 @@ pub const NEED_SHARED_ENTRIES: [(&str, &str); 3] = [
     ("invalidating_a_method_frees_its_entries", "the index"),
 ];
 
+/// The cases whose steps must fit into a hold, a TTL or a caller's patience. They run before the
+/// others, which can keep the suite's one thread for seconds on a busy machine.
+const HAVE_A_DEADLINE: [&str; 5] = [
+    "a_ttl_is_kept_to_the_millisecond_in_both_tiers",
+    "a_cancelled_write_leaves_nothing_stale_when_it_commits_late",
+    "only_a_named_exception_releases_a_hold_at_once",
+    "callers_in_every_process_share_one_fetch",
+    "waiters_do_not_queue_behind_a_failing_fetch",
+];
+
 type Store = dyn Fn(CacheBuilder) -> CacheBuilder + Send + Sync;
 
 /// One case's namespace.
@@ -107,7 +117,7 @@ impl World {
     }
 }
 
-/// Runs every case at once, and panics with the names of those that fail.
+/// Runs every case, many at once, and panics with the names of those that fail.
 pub async fn run(
     sharing: Sharing,
     store: impl Fn(CacheBuilder) -> CacheBuilder + Send + Sync + 'static,
@@ -161,12 +171,15 @@ pub async fn run(
             println!("{name} does not apply: it needs {need}");
         }
     }
-    let outcomes = join_all(cases.into_iter().map(|(name, case)| async move {
-        let outcome =
-            tokio::time::timeout(Duration::from_secs(120), AssertUnwindSafe(case).catch_unwind())
-                .await;
-        (!matches!(outcome, Ok(Ok(())))).then_some(name)
-    }));
-    let failed: Vec<_> = outcomes.await.into_iter().flatten().collect();
+    let mut failed = Vec::new();
+    let first: Vec<_> = cases.extract_if(.., |(name, _)| HAVE_A_DEADLINE.contains(name)).collect();
+    for wave in [first, cases] {
+        let outcomes = join_all(wave.into_iter().map(|(name, case)| async move {
+            let case = AssertUnwindSafe(case).catch_unwind();
+            let outcome = tokio::time::timeout(Duration::from_secs(120), case).await;
+            (!matches!(outcome, Ok(Ok(())))).then_some(name)
+        }));
+        failed.extend(outcomes.await.into_iter().flatten());
+    }
     assert!(failed.is_empty(), "these cases failed: {failed:#?}");
 }

@@ -1,5 +1,7 @@
 //! What a write promises, however it ends.
 
+use std::time::Instant;
+
 use catalog::item;
 use thrift_cache::{Freshness, Policy, ReadRule, Reason, WriteRule};
 use tokio::time::sleep;
@@ -71,10 +73,12 @@ pub async fn a_cancelled_write_leaves_nothing_stale_when_it_commits_late(world: 
     let write = tokio::spawn(client.write(1, 2));
     pause.reached().await;
     write.abort();
+    let cancelled = Instant::now();
     assert!(write.await.is_err());
     assert_eq!([client.version(1).await, client.version(1).await], [1, 1]);
     origin.shop.stock(item(1, "lamp", 2));
-    assert_eq!(client.version(1).await, 2);
+    let late = cancelled.elapsed();
+    assert_eq!(client.version(1).await, 2, "it committed {late:?} late, and a hold lasts 3 s");
     assert_eq!(client.warm(&origin, 1).await, 2, "caching resumes when the hold expires");
 }
 
