@@ -1,7 +1,6 @@
 //! Child processes that end with their owner.
 
 use std::{
-    net::TcpListener,
     path::{Path, PathBuf},
     process::{Child, Command},
 };
@@ -27,7 +26,9 @@ pub fn free_port() -> u16 {
     let reserve = |port: &u16| {
         let lock = std::fs::File::create(locks.join(port.to_string())).ok()?;
         lock.try_lock().ok()?;
-        TcpListener::bind(("127.0.0.1", *port)).ok()?;
+        // It never listens: a child that another test is starting may hold a copy of it for a moment.
+        let probe = tokio::net::TcpSocket::new_v4().ok()?;
+        probe.set_reuseaddr(true).and(probe.bind(([127, 0, 0, 1], *port).into())).ok()?;
         std::mem::forget(lock);
         Some(())
     };
