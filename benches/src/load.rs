@@ -11,7 +11,7 @@ use harness::{
 };
 use thrift_cache::{CacheLayer, InvalidateLayer};
 use tokio::task::LocalSet;
-use tower::{Layer, Service};
+use tower::{Layer, Service, ServiceExt};
 
 use crate::{
     measure::{median, quantile, runtime},
@@ -98,6 +98,7 @@ pub fn fleet(report: &mut Report) {
         cache.ledger_stats().await.unwrap().readers >= 200
     }));
 
+    let mut failed = 0;
     let round = |_| {
         let (began, cpu) = (Instant::now(), redis_cpu_seconds(&redis));
         let write = async |serial: u32| {
@@ -105,18 +106,24 @@ pub fn fleet(report: &mut Report) {
             let due = began + ms(1) * serial;
             tokio::time::sleep_until(due.into()).await;
             let item = catalog::item(fastrand::i64(1..1_000_000), "lamp", 1);
-            ask(&mut server.clone(), put(item)).await;
-            due.elapsed().as_secs_f64() * 1e3
+            let written = server.clone().oneshot(put(item)).await;
+            written.map_or(f64::INFINITY, |_| due.elapsed().as_secs_f64() * 1e3)
         };
         let waits = runtime.block_on(join_all((0..WRITES).map(write)));
         let core = (redis_cpu_seconds(&redis) - cpu) / began.elapsed().as_secs_f64();
         assert!(runtime.block_on(cache.ledger_stats()).unwrap().readers >= 200);
+        failed += waits.iter().filter(|wait| wait.is_infinite()).count();
         [100.0 * core, median(waits.clone()), quantile(waits, 0.99)]
     };
     let rounds: Vec<_> = (0..5).map(round).collect();
     let [core, wait, tail] = [0, 1, 2].map(|nth| median(rounds.iter().map(|round| round[nth])));
     report.figures(
         "200 readers and 1,000 Strict writes a second",
-        [("% of a Redis core", core), ("median write, ms", wait), ("99th percentile, ms", tail)],
+        [
+            ("% of a Redis core", core),
+            ("median write, ms", wait),
+            ("99th percentile, ms", tail),
+            ("failed writes of 25,000", failed as f64),
+        ],
     );
 }

@@ -7,6 +7,7 @@ mod keys;
 mod limits;
 mod observability;
 mod processes;
+mod redis_connections;
 mod redis_store;
 mod settings;
 mod standalone;

@@ -11,7 +11,9 @@ use std::{
 
 use bytes::Bytes;
 use catalog::*;
-use thrift_cache::{Cache, CacheLayer, InvalidateLayer, Policy, Request};
+use futures::StreamExt;
+use harness::redis::Redis;
+use thrift_cache::{Cache, CacheLayer, InvalidateLayer, Policy, ReadRule, Request, WriteRule};
 use tower::{BoxError, Layer, ServiceExt, service_fn, util::BoxCloneSyncService};
 use volo_thrift::{MaybeException, codec::DefaultMakeCodec};
 
@@ -212,4 +214,27 @@ impl io::Write for &Logs {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+pub fn one_method(rule: ReadRule) -> Policy {
+    Policy::builder("S")
+        .read("read", rule)
+        .write("write", WriteRule::new().tag("id:{1}"))
+        .build()
+        .unwrap()
+}
+
+pub async fn fill(server: &RawServer, ids: std::ops::Range<i64>) {
+    futures::stream::iter(ids)
+        .for_each_concurrent(64, async |id| {
+            drop(server.try_call(raw_call("read", [int(id)])).await.unwrap())
+        })
+        .await;
+}
+
+/// How often Redis has run a command since its statistics were reset.
+pub fn calls_of(redis: &Redis, command: &str) -> u64 {
+    let stats: String = redis.run(("INFO", "commandstats"));
+    let calls = stats.split(&format!("cmdstat_{command}:calls=")).nth(1);
+    calls.map_or(0, |calls| calls.split(',').next().unwrap().parse().unwrap())
 }

@@ -1,6 +1,7 @@
 -- The ledger's operations. `store/ledger.rs` says what each must do, and `ledger.rs` beside
 -- this file defines the constants. ARGV is: the operation, a random nonce, the handover time
--- in milliseconds, and then the operation's own arguments.
+-- in milliseconds, and then the operation's own arguments. To `probe`, `hold`, `extend`, `release`
+-- and `record`, each argument is a call of its own, and gets an answer of its own.
 
 local STATE, CHANGED, HOLDS, HELD, ACKED, SEEN, LIVE, ROSTER, WAKES, ACKS = unpack(KEYS)
 local call, pack, unpack_struct, sub = redis.call, struct.pack, struct.unpack, string.sub
@@ -72,12 +73,12 @@ local function post(stream, kept, at, news)
   end
 end
 
--- A wake-up brings a few changes along, which saves its readers a round trip.
+-- A wake-up brings its changes along unless they are many, which saves its readers a round trip.
 local function wake()
   if woken == clock then return end
   local from = woken
-  if clock - woken > 32 or woken < floor then from = clock end
-  post(WAKES, 256, clock, pack('>c8I6I6', epoch, from, clock) .. changes(from, 33))
+  if clock - woken > 128 or woken < floor then from = clock end
+  post(WAKES, 256, clock, pack('>c8I6I6', epoch, from, clock) .. changes(from, 129))
   woken = clock
 end
 
@@ -158,6 +159,17 @@ local function switch_version(method)
   return stored and unpack_struct('>I6', stored, 2) or 0
 end
 
+-- `write` returns its answer, and whether the readers must hear of it. One wake-up serves them all.
+local function for_each_write(write)
+  local answers, must_wake = {}, false
+  for i = 4, #ARGV do
+    local answer, wakes = write(ARGV[i])
+    answers[i - 3], must_wake = answer, must_wake or wakes
+  end
+  if must_wake then wake() end
+  return answers
+end
+
 local function run(operation)
   if operation == 'sync' then
     local reader, from = ARGV[4], 0
@@ -189,26 +201,32 @@ local function run(operation)
     return answers
 
   elseif operation == 'hold' then
-    hold(ARGV[4], HOLD)
-    wake()
-    return receipt()
+    return for_each_write(function(packed)
+      hold(packed, HOLD)
+      return receipt(), true
+    end)
 
   elseif operation == 'release' then
-    local intact = sub(ARGV[4], 1, 8) == epoch and unhold(sub(ARGV[4], 9))
-    record(split(ARGV[5]))
-    if not intact or ARGV[6] == '1' then wake() end
-    return receipt() .. (intact and '\1' or '\0')
+    return for_each_write(function(packed)
+      local hold_epoch, id, wakes, rest = unpack_struct('>c8c6B', packed)
+      local intact = hold_epoch == epoch and unhold(id)
+      record(split(sub(packed, rest)))
+      return receipt() .. (intact and '\1' or '\0'), not intact or wakes == 1
+    end)
 
   elseif operation == 'record' then
-    record(split(ARGV[4]))
-    wake()
-    return receipt()
+    return for_each_write(function(packed)
+      record(split(packed))
+      return receipt(), true
+    end)
 
   elseif operation == 'extend' then
-    local id = sub(ARGV[4], 9)
-    if sub(ARGV[4], 1, 8) ~= epoch or not call('ZSCORE', HOLDS, id) then return '\0' end
-    call('ZADD', HOLDS, now + HOLD, id)
-    return '\1'
+    return for_each_write(function(packed)
+      local id = sub(packed, 9)
+      if sub(packed, 1, 8) ~= epoch or not call('ZSCORE', HOLDS, id) then return '\0' end
+      call('ZADD', HOLDS, now + HOLD, id)
+      return '\1'
+    end)
 
   elseif operation == 'leave' or operation == 'evict' then
     local readers = {ARGV[4]}

@@ -44,6 +44,9 @@ const PARTS: [&str; 10] =
 /// 5,000 a second.
 const PACE_PER_READER: Duration = Duration::from_micros(200);
 
+/// A larger argument gets a script call of its own, so that no batch keeps Redis busy for long.
+const MAX_SHARED_BYTES: usize = 256;
+
 const LISTEN: Duration = Duration::from_secs(1);
 
 pub(crate) struct RedisLedger {
@@ -51,9 +54,20 @@ pub(crate) struct RedisLedger {
     /// The script and its keys.
     start: Cmd,
     nonce: u64,
-    probe: Arc<Cmd>,
+    probe: Shared,
+    hold: Shared,
+    extend: Shared,
+    release: Shared,
+    record: Shared,
     wakes: Stream,
     acks: Stream,
+}
+
+/// An operation whose waiting calls leave as one script call. Redis reads only 16 KB from a
+/// connection in each turn, which among many readers would let few separate calls through.
+struct Shared {
+    start: Arc<Cmd>,
+    via: Via,
 }
 
 /// A stream that keeps its last entries, and the connection that blocks on it.
@@ -67,16 +81,23 @@ impl RedisLedger {
         let key = |part: &str| format!("tc:{{{name}}}:{part}");
         let stream = |part| Stream { key: key(part), idle: Mutex::default() };
         let start = SCRIPT.command(PARTS.len()).arg(&PARTS.map(key)).take();
-        let mut ledger = Self {
-            topology,
-            start,
-            nonce: fastrand::u64(..),
-            probe: Arc::default(),
+        let nonce = fastrand::u64(..);
+        let shared = |operation, via| Shared {
+            start: Arc::new(command(&start, operation, nonce, &topology)),
+            via,
+        };
+        Self {
+            probe: shared("probe", Via::Caller),
+            hold: shared("hold", Via::Control),
+            extend: shared("extend", Via::Control),
+            release: shared("release", Via::Control),
+            record: shared("record", Via::Control),
             wakes: stream("wakes"),
             acks: stream("acks"),
-        };
-        ledger.probe = Arc::new(ledger.command("probe"));
-        ledger
+            topology,
+            start,
+            nonce,
+        }
     }
 
     /// Checks that the server runs the script, and lets this user run all of it.
@@ -85,8 +106,7 @@ impl RedisLedger {
     }
 
     fn command(&self, operation: &str) -> Cmd {
-        let handover = self.topology.handover().as_millis() as u64;
-        self.start.clone().arg(operation).arg(self.nonce).arg(handover).take()
+        command(&self.start, operation, self.nonce, &self.topology)
     }
 
     /// Sends `work` to the trusted primary, and believes the reply unless another has been named.
@@ -112,6 +132,21 @@ impl RedisLedger {
         let command = self.command(operation).arg(arguments).take();
         let work = move || Work::Commands(vec![command.clone()]);
         Box::pin(self.ask(Via::Control, work, |(reply,): (Vec<u8>,)| read(&mut Packed(&reply))))
+    }
+
+    /// Adds one argument to a shared operation, which answers it with one packed string.
+    fn share<'a, T: Send + 'a>(
+        &'a self,
+        Shared { start, via }: &'a Shared,
+        argument: Vec<u8>,
+        read: impl FnOnce(&mut Packed<'_>) -> Option<T> + Send + 'a,
+    ) -> Pending<'a, T> {
+        let start = match argument.len() <= MAX_SHARED_BYTES {
+            true => start.clone(),
+            false => Arc::new(Cmd::clone(start)),
+        };
+        let work = move || Work::Argument(start.clone(), argument.clone());
+        Box::pin(self.ask(*via, work, |reply: Vec<u8>| read(&mut Packed(&reply))))
     }
 
     /// Waits for the stream to pass `after`, and reads the entries since then.
@@ -142,6 +177,10 @@ impl RedisLedger {
         let entries = entries(&reply).iter().map(|entry| read(&mut Packed(last_string(entry)?)));
         entries.collect::<Option<_>>().ok_or_else(|| node.garbled())
     }
+}
+
+fn command(start: &Cmd, operation: &str, nonce: u64, topology: &Topology) -> Cmd {
+    start.clone().arg(operation).arg(nonce).arg(topology.handover().as_millis() as u64).take()
 }
 
 /// The entries of the one stream in an `XREAD` reply, which is a list in RESP2 and a map in RESP3.
@@ -246,23 +285,21 @@ fn read_roster(live: &[Vec<u8>], fields: HashMap<Vec<u8>, Vec<u8>>) -> Option<Ro
 
 impl Ledger for RedisLedger {
     fn probe<'a>(&'a self, scopes: &'a [ScopeId]) -> Pending<'a, Standing> {
-        let work = || Work::Argument(self.probe.clone(), ScopeId::pack(scopes).collect());
-        Box::pin(self.ask(Via::Caller, work, |reply: Vec<u8>| {
-            let mut reply = Packed(&reply);
+        self.share(&self.probe, pack_scopes(scopes), |reply| {
             Some(Standing { head: reply.head()?, changed: reply.number()?, held: reply.flag()? })
-        }))
+        })
     }
 
     fn record<'a>(&'a self, scopes: &'a [ScopeId]) -> Pending<'a, Receipt> {
-        self.run("record", &[&pack_scopes(scopes)], |reply| reply.receipt())
+        self.share(&self.record, pack_scopes(scopes), |reply| reply.receipt())
     }
 
     fn hold<'a>(&'a self, scopes: &'a [ScopeId]) -> Pending<'a, Receipt> {
-        self.run("hold", &[&pack_scopes(scopes)], |reply| reply.receipt())
+        self.share(&self.hold, pack_scopes(scopes), |reply| reply.receipt())
     }
 
     fn extend(&self, hold: Stamp) -> Pending<'_, bool> {
-        self.run("extend", &[&pack_in_epoch(hold.epoch, hold.clock)], |reply| reply.flag())
+        self.share(&self.extend, pack_in_epoch(hold.epoch, hold.clock), |reply| reply.flag())
     }
 
     fn release<'a>(
@@ -271,10 +308,10 @@ impl Ledger for RedisLedger {
         scopes: &'a [ScopeId],
         wake: bool,
     ) -> Pending<'a, (Receipt, bool)> {
-        let (hold, wake) = (pack_in_epoch(hold.epoch, hold.clock), if wake { b"1" } else { b"0" });
-        self.run("release", &[&hold, &pack_scopes(scopes), wake], |reply| {
-            Some((reply.receipt()?, reply.flag()?))
-        })
+        let mut argument = pack_in_epoch(hold.epoch, hold.clock);
+        argument.put_u8(wake.into());
+        argument.extend(ScopeId::pack(scopes));
+        self.share(&self.release, argument, |reply| Some((reply.receipt()?, reply.flag()?)))
     }
 
     fn sync(&self, reader: u64, applied: Stamp) -> Pending<'_, Synced> {
