@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use deadpool_redis::{Manager, Pool};
 use percent_encoding::percent_decode_str;
-use redis::{ConnectionInfo, IntoConnectionInfo, io::tcp::TcpSettings};
+use redis::{AsyncConnectionConfig, ConnectionInfo, IntoConnectionInfo, io::tcp::TcpSettings};
 
 use crate::Error;
 
@@ -131,7 +131,9 @@ impl Address {
             url.into_connection_info().map_err(|error| bad(format!("is not valid: {error}")))?;
         let info = self.with_certificates(info)?;
         let info = info.set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        let manager = Manager::new(info).map_err(|error| bad(format!("is not valid: {error}")))?;
+        let untimed = AsyncConnectionConfig::new().set_response_timeout(None);
+        let manager = Manager::new_with_config(info, untimed)
+            .map_err(|error| bad(format!("is not valid: {error}")))?;
         Pool::builder(manager).build().map_err(bad)
     }
 

@@ -23,7 +23,7 @@ pub(super) enum Work {
 
 pub(super) enum Call {
     Work(Work, Answer<Value>),
-    /// Shares an `MGET` with the others in its batch.
+    /// Shares an `MGET` with the others in its batch. Alone it is a `GET`, which is quicker to read.
     SharedGet(Name, Answer<Slot>),
     /// For Cluster, which refuses an `MGET` across slots.
     LoneGet(Name, Answer<Slot>),
@@ -61,10 +61,10 @@ impl Batch {
         let mut mget = None;
         for call in &calls {
             match call {
-                Call::SharedGet(name, _) => mget
+                Call::SharedGet(name, _) if calls.len() > 1 => mget
                     .get_or_insert_with(|| with_room("MGET", calls.len(), name.len()))
                     .write_arg(name),
-                Call::LoneGet(name, _) => {
+                Call::SharedGet(name, _) | Call::LoneGet(name, _) => {
                     let mut get = with_room("GET", 1, name.len());
                     get.write_arg(name);
                     commands.add_command(get);
@@ -101,10 +101,10 @@ impl Batch {
         let mut own = replies.into_iter();
         for call in self.calls.drain(..) {
             match call {
-                Call::SharedGet(_, answer) => {
+                Call::SharedGet(_, answer) if self.has_mget => {
                     drop(answer.send(server.slot(Answers::next(mget.as_mut()))));
                 }
-                Call::LoneGet(_, answer) => {
+                Call::SharedGet(_, answer) | Call::LoneGet(_, answer) => {
                     drop(answer.send(server.slot(own.next().unwrap_or_default())));
                 }
                 Call::Work(Work::Commands(commands), answer) => {

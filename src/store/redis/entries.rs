@@ -78,6 +78,18 @@ impl RedisEntries {
         Self { topology, blank_name: [prefix.as_bytes(), &[0; 32]].concat(), prefix }
     }
 
+    /// Checks that entries may be read, alone and in batches, and opens the connection for the
+    /// first call.
+    pub(super) async fn vet(&self) -> Result<(), Error> {
+        let name = self.name(&[0; 16]);
+        let node = self.topology.node(&name)?;
+        let needed: &[_] = if self.topology.is_cluster() { &["GET"] } else { &["GET", "MGET"] };
+        for command in needed {
+            node.query::<Value>(Via::Caller, cmd(command).arg(&name[..]).take()).await?;
+        }
+        Ok(())
+    }
+
     #[inline]
     fn name(&self, key: &Digest) -> Name {
         let mut name = Name::from_slice(&self.blank_name);

@@ -236,7 +236,7 @@ impl Driver {
             let late = std::iter::from_fn(|| self.queue.try_recv().ok());
             fail(late.take(std::mem::take(count)), &self.dialer.silent(self.timeout));
         }
-        if *count == 0 {
+        if *count == 0 && !self.queue.is_empty() {
             (*count, *since) = (self.queue.len(), Instant::now());
         }
     }

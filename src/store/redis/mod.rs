@@ -17,7 +17,7 @@ use tokio::runtime::Handle;
 
 use self::topology::Topology;
 pub(crate) use self::{entries::RedisEntries, ledger::RedisLedger};
-use crate::{Error, ErrorKind, store::Entries};
+use crate::{Error, ErrorKind};
 
 /// Where Redis is.
 pub(crate) enum Location {
@@ -50,8 +50,7 @@ impl Redis {
 
     pub async fn entries(&self) -> Result<RedisEntries, Error> {
         let entries = RedisEntries::new(self.topology.clone(), &self.name);
-        // Shows that entries may be read, and opens the connection for the first call.
-        tolerate_outage(entries.get(&[0; 16]).await.map(drop))?;
+        tolerate_outage(entries.vet().await)?;
         Ok(entries)
     }
 

@@ -56,6 +56,8 @@ pub(super) struct Dialer {
     /// Never holds a password.
     pub name: Arc<str>,
     pool: Pool,
+    /// The pool is a user's, whose connections may have a time limit for replies.
+    is_users: bool,
 }
 
 impl Dialer {
@@ -77,8 +79,10 @@ impl Dialer {
         };
         let connected = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await;
         let mut connection = connected.map_err(|_| self.silent(CONNECT_TIMEOUT))??;
-        // Callers keep their own time limits.
-        connection.set_response_timeout(Duration::from_secs(3600));
+        // Callers keep their own time limits. This one costs each call a timer, but cannot be unset.
+        if self.is_users {
+            connection.set_response_timeout(Duration::from_secs(3600));
+        }
         Ok(connection)
     }
 
@@ -130,8 +134,14 @@ pub(super) struct Node {
 
 impl Node {
     pub fn new(name: &str, pool: Pool, timing: Timing) -> Self {
-        let dialer = Dialer { name: name.into(), pool };
+        let dialer = Dialer { name: name.into(), pool, is_users: false };
         Self { dialer, timing, lanes: ArcSwap::default(), opening: Default::default() }
+    }
+
+    pub fn of_users_pool(pool: Pool, timing: Timing) -> Self {
+        let mut node = Self::new("Redis", pool, timing);
+        node.dialer.is_users = true;
+        node
     }
 
     /// Queues `work` at once. An error reply is a value, not an `Err`.

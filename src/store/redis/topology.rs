@@ -68,7 +68,7 @@ impl Topology {
         timing: Timing,
     ) -> Result<Arc<Self>, Error> {
         let node = match location {
-            Location::Pool(pool) => Node::new("Redis", pool, timing.clone()),
+            Location::Pool(pool) => Node::of_users_pool(pool, timing.clone()),
             Location::Url(url) => {
                 let address = Address::parse(&url)?;
                 if address.deployment != Deployment::Single {
