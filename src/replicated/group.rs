@@ -129,14 +129,12 @@ impl Group {
         let objects = &self.shared.paths.objects;
         let mut names = session.children(objects).await.map_err(|error| link.explain(&error))?;
         names.retain(|name| !name.contains('.') && unescaped(name).starts_with(prefix));
+        let heads =
+            session.read_children(objects, &names).await.map_err(|error| link.explain(&error))?;
         let mut live = Vec::new();
-        for names in names.chunks(256) {
-            let paths = names.iter().map(|name| format!("{objects}/{name}")).collect::<Vec<_>>();
-            let heads = session.read(&paths).await.map_err(|error| link.explain(&error))?;
-            for (name, head) in names.iter().zip(heads) {
-                let Some((head, stat)) = head else { continue };
-                let expires_ms = Head::decode(&head, &stat).ok().and_then(|head| head.expires_ms());
-                live.extend(expires_ms.is_none_or(|ms| now_ms < ms).then(|| unescaped(name)));
+        for (name, (head, stat)) in heads {
+            if !Head::decode(&head, &stat).is_ok_and(|head| head.has_expired(now_ms)) {
+                live.push(unescaped(name));
             }
         }
         live.sort();

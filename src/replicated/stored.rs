@@ -87,4 +87,8 @@ impl Head {
     pub fn expires_ms(&self) -> Option<u64> {
         (self.ttl_ms != 0).then(|| self.since_ms.saturating_add(self.ttl_ms))
     }
+
+    pub fn has_expired(&self, now_ms: u64) -> bool {
+        self.expires_ms().is_some_and(|expires| expires <= now_ms)
+    }
 }

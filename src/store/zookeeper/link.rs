@@ -172,6 +172,21 @@ impl Session {
         }
     }
 
+    /// Reads the named children that still exist, in as many requests as that takes.
+    pub async fn read_children<'a>(
+        &self,
+        parent: &str,
+        names: &'a [String],
+    ) -> Result<Vec<(&'a str, (Vec<u8>, Stat))>, zk::Error> {
+        let mut found = Vec::new();
+        for names in names.chunks(256) {
+            let paths: Vec<_> = names.iter().map(|name| format!("{parent}/{name}")).collect();
+            let nodes = names.iter().zip(self.read(&paths).await?);
+            found.extend(nodes.filter_map(|(name, node)| Some((name.as_str(), node?))));
+        }
+        Ok(found)
+    }
+
     /// Creates a znode and its parents, unless they exist.
     pub async fn make(&self, path: &str) -> Result<(), zk::Error> {
         self.call(self.client.mkdir(path, &self.persistent())).await
