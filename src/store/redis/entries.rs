@@ -84,10 +84,8 @@ impl RedisEntries {
         let name = self.name(&[0; 16]);
         let node = self.topology.node(&name)?;
         let needed: &[_] = if self.topology.is_cluster() { &["GET"] } else { &["GET", "MGET"] };
-        for command in needed {
-            node.query::<Value>(Via::Caller, cmd(command).arg(&name[..]).take()).await?;
-        }
-        Ok(())
+        let commands = needed.iter().map(|command| cmd(command).arg(&name[..]).take()).collect();
+        node.parse::<Value>(node.send(Via::Caller, Work::Commands(commands)).await?).map(drop)
     }
 
     #[inline]

@@ -1,6 +1,6 @@
 -- The ledger's operations. `store/ledger.rs` says what each must do, and `ledger.rs` beside
--- this file defines the constants. ARGV is: the operation, a random nonce, the handover time
--- in milliseconds, and then the operation's own arguments. To `probe`, `hold`, `extend`, `release`
+-- this file defines the constants. ARGV is: a random nonce, the handover time in milliseconds,
+-- the operation, and then the operation's own arguments. To `probe`, `hold`, `extend`, `release`
 -- and `record`, each argument is a call of its own, and gets an answer of its own.
 
 local STATE, CHANGED, HOLDS, HELD, ACKED, SEEN, LIVE, ROSTER, WAKES, ACKS = unpack(KEYS)
@@ -136,12 +136,12 @@ local function start_epoch(time, replication_id)
   if call('TYPE', ROSTER).ok ~= 'hash' then call('UNLINK', ROSTER) end
   for _, key in ipairs{CHANGED, HOLDS, ACKED, SEEN, LIVE} do call('ZADD', key, 'inf', '') end
   for _, key in ipairs{HELD, ROSTER} do call('HSET', key, '', '') end
-  local random = redis.sha1hex(ARGV[2] .. time[1] .. '.' .. time[2] .. replication_id)
+  local random = redis.sha1hex(ARGV[1] .. time[1] .. '.' .. time[2] .. replication_id)
   epoch = pack('>I4I4', tonumber(sub(random, 1, 8), 16), tonumber(sub(random, 9, 16), 16))
   lineage, clock, floor, roster, least_ack, woken, due = replication_id, 0, 0, 0, 0, 0, NEVER
   retention, next_retention, mark_time, mark_clock = 0, 0, now, 0
   old_time, old_clock, floor_time = now, 0, now
-  local handover = tonumber(ARGV[3])
+  local handover = tonumber(ARGV[2])
   settled_at = now + handover + LEASE
   hold(NAMESPACE, handover + HOLD)
   wake()
@@ -274,7 +274,7 @@ local function run(operation)
 end
 
 -- A denied command would fail an operation halfway, so a process checks them all when it starts.
-if ARGV[1] == 'vet' then
+if ARGV[3] == 'vet' then
   local needed = {'INFO replication', 'TIME', 'GET K', 'SET K 0', 'EXISTS K', 'TYPE K', 'UNLINK K',
     'HGET K 0', 'HMGET K 0', 'HGETALL K', 'HSET K 0 0', 'HDEL K 0', 'HINCRBY K 0 0', 'ZADD K 0 0',
     'ZREM K 0', 'ZSCORE K 0', 'ZMSCORE K 0', 'ZCARD K', 'ZCOUNT K 0 0', 'ZRANGE K 0 0',
@@ -317,7 +317,7 @@ local function attempt(lost)
     now = math.max(now, wall)
     if due <= now then end_expired_holds() end
   end
-  local reply = run(ARGV[1])
+  local reply = run(ARGV[3])
   local state = pack(LAYOUT, FORMAT, epoch, lineage, clock, floor, now, settled_at, roster, least_ack,
     woken, due, retention, next_retention, mark_time, mark_clock, old_time, old_clock, floor_time)
   if state ~= stored then call('SET', STATE, state) end

@@ -51,9 +51,8 @@ const LISTEN: Duration = Duration::from_secs(1);
 
 pub(crate) struct RedisLedger {
     topology: Arc<Topology>,
-    /// The script and its keys.
+    /// All of a call that comes before its operation.
     start: Cmd,
-    nonce: u64,
     probe: Shared,
     hold: Shared,
     extend: Shared,
@@ -80,10 +79,11 @@ impl RedisLedger {
     pub(super) fn new(topology: Arc<Topology>, name: &str) -> Self {
         let key = |part: &str| format!("tc:{{{name}}}:{part}");
         let stream = |part| Stream { key: key(part), idle: Mutex::default() };
-        let start = SCRIPT.command(PARTS.len()).arg(&PARTS.map(key)).take();
-        let nonce = fastrand::u64(..);
-        let shared = |operation, via| Shared {
-            start: Arc::new(command(&start, operation, nonce, &topology)),
+        let (nonce, handover) = (fastrand::u64(..), topology.handover().as_millis() as u64);
+        let start =
+            SCRIPT.command(PARTS.len()).arg(&PARTS.map(key)).arg(nonce).arg(handover).take();
+        let shared = |operation: &str, via| Shared {
+            start: Arc::new(start.clone().arg(operation).take()),
             via,
         };
         Self {
@@ -96,7 +96,6 @@ impl RedisLedger {
             acks: stream("acks"),
             topology,
             start,
-            nonce,
         }
     }
 
@@ -106,7 +105,7 @@ impl RedisLedger {
     }
 
     fn command(&self, operation: &str) -> Cmd {
-        command(&self.start, operation, self.nonce, &self.topology)
+        self.start.clone().arg(operation).take()
     }
 
     /// Sends `work` to the trusted primary, and believes the reply unless another has been named.
@@ -177,10 +176,6 @@ impl RedisLedger {
         let entries = entries(&reply).iter().map(|entry| read(&mut Packed(last_string(entry)?)));
         entries.collect::<Option<_>>().ok_or_else(|| node.garbled())
     }
-}
-
-fn command(start: &Cmd, operation: &str, nonce: u64, topology: &Topology) -> Cmd {
-    start.clone().arg(operation).arg(nonce).arg(topology.handover().as_millis() as u64).take()
 }
 
 /// The entries of the one stream in an `XREAD` reply, which is a list in RESP2 and a map in RESP3.
