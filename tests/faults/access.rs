@@ -40,9 +40,7 @@ async fn the_manuals_users_are_denied_nothing_that_they_need() {
         let server = Stack::server(&cache, &policy(), &origin);
         let entries =
             || redis.run::<Vec<String>>(("KEYS", format!("tc:catalog:{}", "?".repeat(32))));
-        let has_run = |command: &str| {
-            redis.run::<String>(&["INFO", "commandstats"]).contains(&format!("cmdstat_{command}:"))
-        };
+        let has_run = |command: &str| redis.calls_of(command) > 0;
         redis.run::<()>(("DEL", entries()));
         eventually("the index is pruned", async || has_run("srem")).await;
         server.warm(&origin, 1).await;

@@ -84,7 +84,7 @@ async fn concurrent_lookups_share_commands_on_a_held_connection() {
     fill(&server, 0..640).await;
     redis.run::<()>(("CONFIG", "RESETSTAT"));
     fill(&server, 0..640).await;
-    assert!((1..160).contains(&calls_of(&redis, "mget")) && calls_of(&redis, "unwatch") == 0);
+    assert!((1..160).contains(&redis.calls_of("mget")) && redis.calls_of("unwatch") == 0);
     assert_eq!(server.calls(), 640);
 }
 
@@ -102,7 +102,7 @@ async fn concurrent_writes_share_script_calls_and_each_is_seen() {
     redis.run::<()>(("CONFIG", "RESETSTAT"));
     let writes = (0..1000).step_by(2).map(|id| writer.try_call(raw_call("write", [int(id)])));
     futures::future::try_join_all(writes).await.unwrap();
-    let scripts = calls_of(&redis, "evalsha");
+    let scripts = redis.calls_of("evalsha");
     assert!(scripts < 500, "500 holds and 500 releases took {scripts} calls");
     assert_eq!(cache.ledger_stats().await.unwrap().holds, 0);
     for id in 0..1000 {

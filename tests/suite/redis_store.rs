@@ -195,7 +195,7 @@ async fn a_large_index_is_swept_in_small_steps() {
         entry_names(&redis).is_empty() && index_size(&redis) == 0
     })
     .await;
-    assert!(calls_of(&redis, "spop") >= 20 && calls_of(&redis, "smembers") == 0);
+    assert!(redis.calls_of("spop") >= 20 && redis.calls_of("smembers") == 0);
 }
 
 #[tokio::test]

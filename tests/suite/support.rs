@@ -12,7 +12,6 @@ use std::{
 use bytes::Bytes;
 use catalog::*;
 use futures::StreamExt;
-use harness::redis::Redis;
 use thrift_cache::{Cache, CacheLayer, InvalidateLayer, Policy, ReadRule, Request, WriteRule};
 use tower::{BoxError, Layer, ServiceExt, service_fn, util::BoxCloneSyncService};
 use volo_thrift::{MaybeException, codec::DefaultMakeCodec};
@@ -230,11 +229,4 @@ pub async fn fill(server: &RawServer, ids: std::ops::Range<i64>) {
             drop(server.try_call(raw_call("read", [int(id)])).await.unwrap())
         })
         .await;
-}
-
-/// How often Redis has run a command since its statistics were reset.
-pub fn calls_of(redis: &Redis, command: &str) -> u64 {
-    let stats: String = redis.run(("INFO", "commandstats"));
-    let calls = stats.split(&format!("cmdstat_{command}:calls=")).nth(1);
-    calls.map_or(0, |calls| calls.split(',').next().unwrap().parse().unwrap())
 }

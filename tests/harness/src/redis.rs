@@ -96,4 +96,11 @@ impl Redis {
     pub fn info(&self, field: &str) -> u64 {
         self.run::<redis::InfoDict>("INFO").get(field).unwrap()
     }
+
+    /// How often it has run a command since its statistics were reset.
+    pub fn calls_of(&self, command: &str) -> u64 {
+        let stats: String = self.run(("INFO", "commandstats"));
+        let calls = stats.split(&format!("cmdstat_{command}:calls=")).nth(1);
+        calls.map_or(0, |calls| calls.split(',').next().unwrap().parse().unwrap())
+    }
 }
